@@ -1,0 +1,1 @@
+"""The runtime's actors and the pure rules they apply."""

@@ -1,0 +1,102 @@
+"""What a port is asked, and what it answers."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Literal
+
+import orjson
+from attrs import define, field, frozen
+
+from recloser.actors.values import Json
+
+Kind = Literal["ok", "retryable", "non_retryable", "timeout"]
+
+
+@define
+class Call:
+    """One attempt at one port. Each attempt gets its own, so a port may change `body` freely."""
+
+    plant_id: str
+    case_id: str
+    correlation_id: str
+    trace_id: str
+    attempt: int
+    deadline_ms: int
+    idempotency_key: str
+    side_effect: bool
+    payload: bytes = field(repr=False)
+    """The body as JSON text. For a side effect, the bytes that were committed."""
+    params_json: bytes = field(default=b"{}", repr=False)
+    _parsed: list[Json] | None = field(default=None, init=False, repr=False, eq=False)
+
+    @property
+    def body(self) -> Json:
+        if self._parsed is None:
+            self._parsed = [orjson.loads(self.payload)]
+        return self._parsed[0]
+
+    @property
+    def params(self) -> Json:
+        """The values of the step's `with`: what the route, not the case's data, tells the port."""
+        return orjson.loads(self.params_json)
+
+    @property
+    def traceparent(self) -> str:
+        return f"00-{self.trace_id}-{span_id(self.idempotency_key, self.attempt)}-01"
+
+
+def span_id(key: str, attempt: int) -> str:
+    return hashlib.blake2s(f"{key}#{attempt}".encode(), digest_size=8).hexdigest()
+
+
+@frozen
+class Result:
+    """Made with `ok`, `retryable` or `non_retryable`. The runtime makes `timeout`."""
+
+    kind: Kind
+    body: Json = None
+    code: str = ""
+    message: str = ""
+    status: int | None = None
+    retry_after_ms: float | None = None
+    maybe_done: bool = False
+    usage: Mapping[str, int] | None = None
+
+
+def ok(body: Json = None, *, usage: Mapping[str, int] | None = None) -> Result:
+    """The call worked, and `body` is the route's new body. `usage` counts what it cost, such as tokens."""
+    return Result("ok", body, usage=usage)
+
+
+def retryable(
+    code: str,
+    message: str = "",
+    *,
+    status: int | None = None,
+    body: Json = None,
+    retry_after_ms: float | None = None,
+    maybe_done: bool = True,
+    usage: Mapping[str, int] | None = None,
+) -> Result:
+    """The call may work later. Pass `maybe_done=False` when the service certainly did nothing."""
+    return Result("retryable", body, code, message, status, retry_after_ms, maybe_done, usage)
+
+
+def non_retryable(
+    code: str,
+    message: str = "",
+    *,
+    status: int | None = None,
+    body: Json = None,
+    usage: Mapping[str, int] | None = None,
+) -> Result:
+    """The service refused this call, and would refuse it again."""
+    return Result("non_retryable", body, code, message, status, usage=usage)
+
+
+def timed_out(deadline_ms: int) -> Result:
+    return Result("timeout", None, "timeout", f"no answer within {deadline_ms} ms", maybe_done=True)
+
+
+def crashed(why: str) -> Result:
+    return retryable("port_crashed", why)

@@ -1,0 +1,50 @@
+"""Files that survive a power cut."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    """Puts `data` at `path`, whole or not at all, synced with every folder it made. It blocks: call it on a thread."""
+    with draft_of(path) as draft:
+        draft.write(data)
+        publish(draft, path)
+
+
+@contextmanager
+def draft_of(path: Path) -> Iterator[IO[bytes]]:
+    """A hidden file beside `path`, removed on the way out unless it was published."""
+    make_folder(path.parent)
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
+    os.close(descriptor)
+    try:
+        with open(name, "wb") as draft:
+            yield draft
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def publish(draft: IO[bytes], path: Path) -> None:
+    draft.flush()
+    os.fsync(draft.fileno())
+    os.replace(draft.name, path)
+    sync_folder(path.parent)
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync_folder(folder.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

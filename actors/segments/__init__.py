@@ -1,0 +1,1 @@
+"""The steps that routes are made of."""

@@ -1,0 +1,1 @@
+"""The sample conf, which `recloser init` copies."""

@@ -1,0 +1,1 @@
+"""The decision application: a Finding in, at most one Prescription card out."""

@@ -1,0 +1,43 @@
+"""Recloser: a durable actor runtime for pipelines over unreliable services."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# A zip download turns the symlinks beside this file into plain files.
+if not os.path.isdir(os.path.join(__path__[0], "ports")):
+    __path__.append(os.path.dirname(__path__[0]))
+
+if TYPE_CHECKING:
+    from recloser.actors.application import Application as Application
+    from recloser.actors.application import Invalid as Invalid
+    from recloser.actors.calls import Call as Call
+    from recloser.actors.calls import Result as Result
+    from recloser.actors.calls import non_retryable as non_retryable
+    from recloser.actors.calls import ok as ok
+    from recloser.actors.calls import retryable as retryable
+    from recloser.actors.files import write_durably as write_durably
+    from recloser.actors.outcomes import Exchange as Exchange
+    from recloser.actors.outcomes import Outcome as Outcome
+    from recloser.actors.outcomes import completed as completed
+    from recloser.actors.outcomes import failed as failed
+    from recloser.actors.outcomes import stopped as stopped
+    from recloser.actors.settings import read_file as read_file
+    from recloser.ports.base import PortActor as PortActor
+
+# Names load on first use, so that a command which needs none of them starts quickly.
+_HOMES = {
+    "actors.application": ("Application", "Invalid"),
+    "actors.calls": ("Call", "Result", "non_retryable", "ok", "retryable"),
+    "actors.files": ("write_durably",),
+    "actors.outcomes": ("Exchange", "Outcome", "completed", "failed", "stopped"),
+    "actors.settings": ("read_file",),
+    "ports.base": ("PortActor",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"recloser.{module}"), name)
+    raise AttributeError(f"module 'recloser' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from recloser.supervision.cli import main
+
+main()
