@@ -75,7 +75,9 @@ class _Reader:
         self._lines.setdefault(where, _line_of(event))
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise _refusal(event, where, f"`*{event.anchor}` names no anchor; put text that starts with * in quotes")
+                raise _refusal(
+                    event, where, f"`*{event.anchor}` names no anchor; put text that starts with * in quotes"
+                )
             value, size, height = self._anchors[event.anchor]
             self._grow(event, where, size, height)
             return value

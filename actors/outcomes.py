@@ -112,7 +112,7 @@ def completed(exchange: Exchange) -> Outcome:
 
 
 def stopped(exchange: Exchange, reason: str, *, outage: Iterable[str] = ()) -> Outcome:
-    """End the route on purpose. If ports being down is why, name them in `outage`: the case is redriven when one answers."""
+    """End the route on purpose. Name in `outage` any ports whose failure is why: their next answer redrives it."""
     return Stopped(exchange, reason, tuple(outage))
 
 

@@ -41,7 +41,7 @@ def _converter(folder: Path) -> cattrs.Converter:
     for kind, hook in {bool: _flag, int: _whole, float: _number, Decimal: _decimal, str: _text}.items():
         converter.register_structure_hook(kind, hook)
     converter.register_structure_hook(Path, lambda value, _: folder / _text(value, str))
-    converter.register_structure_hook_func(lambda shape: get_origin(shape) is Literal, _word)
+    converter.register_structure_hook_func(_is_literal, _word)
 
     def guarded(kind: type, what: str, make: Callable[[Any], Callable[[Json, Any], Any]]) -> Callable[[Any], Any]:
         def factory(shape: Any) -> Callable[[Json, Any], Any]:
@@ -51,17 +51,23 @@ def _converter(folder: Path) -> cattrs.Converter:
         return factory
 
     def sequence(shape: Any) -> Callable[[Json, Any], Any]:
-        inner = cattrs.cols.list_structure_factory(list[get_args(shape)[0]], converter)  # type: ignore[misc]
+        inner = cattrs.cols.list_structure_factory(list[get_args(shape)[0]], converter)  # type: ignore[arg-type,misc]
         return lambda value, _: get_origin(shape)(inner(value, shape))
 
     converter.register_structure_hook_factory(
         attrs.has, guarded(dict, "a mapping", lambda shape: cattrs.gen.make_dict_structure_fn(shape, converter))
     )
     converter.register_structure_hook_factory(
-        cattrs.cols.is_mapping, guarded(dict, "a mapping", lambda shape: converter.gen_structure_mapping(shape))
+        cattrs.cols.is_mapping,
+        guarded(dict, "a mapping", lambda shape: cattrs.cols.mapping_structure_factory(shape, converter)),
     )
     converter.register_structure_hook_factory(_is_list, guarded(list, "a list", sequence))
     return converter
+
+
+def _is_literal(shape: Any) -> bool:
+    origin: object = get_origin(shape)
+    return origin is Literal
 
 
 def _is_list(shape: Any) -> bool:

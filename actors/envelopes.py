@@ -1,0 +1,89 @@
+"""The messages that a plant's actors send each other. A call goes runner, breaker, port, breaker, runner."""
+
+from collections.abc import Callable, Mapping
+
+from attrs import frozen
+from thespian.actors import ActorAddress
+
+from recloser.actors.calls import Call, Result
+from recloser.actors.values import BadValue, Json
+
+
+@frozen
+class Attempt:
+    id: int
+    call: Call
+
+
+@frozen
+class Answer:
+    id: int
+    result: Result
+    our_fault: bool = False
+    """The result says nothing about the service, so the breaker does not count it."""
+
+
+@frozen
+class Abandon:
+    """Nobody waits for this attempt any more."""
+
+    id: int
+
+
+@frozen
+class Exited:
+    """From the supervisor: this sibling died, and will answer none of the calls that it held."""
+
+    name: str
+    address: ActorAddress
+
+
+@frozen
+class Reconfigured:
+    """The plant's conf has changed."""
+
+
+@frozen
+class Retire:
+    """To a port whose settings are outdated: finish the calls in hand, then exit."""
+
+
+@frozen
+class Recovered:
+    """A port's breaker has closed."""
+
+    port: str
+
+
+@frozen
+class Ask:
+    """An operation from outside the plant. `reply` is called once, with an HTTP status and a JSON value."""
+
+    operation: str
+    arguments: Mapping[str, Json]
+    reply: Callable[[int, Json], None]
+
+    def refuse(self, refusal: "Refusal") -> None:
+        self.reply(refusal.status, refusal.problem)
+
+
+class Refusal(Exception):
+    """Ends an operation with a problem that the caller is told of."""
+
+    def __init__(self, status: int, code: str, detail: str, **more: Json) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.problem: dict[str, Json] = {"status": status, "code": code, "detail": detail, **more}
+
+
+def store_down() -> Refusal:
+    return Refusal(503, "store_down", "the store cannot be written, so nothing was changed")
+
+
+def restarting() -> Refusal:
+    """The gateway asks again, for a while, before it passes this on."""
+    return Refusal(503, "restarting", "the plant's actors are restarting; try again, with the same idempotency key")
+
+
+def bad_input(error: BadValue) -> Refusal:
+    return Refusal(413 if error.code.endswith("_bytes") else 400, error.code, str(error), line=error.line)

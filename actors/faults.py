@@ -1,0 +1,27 @@
+"""Named points around each commit and send, at which a test can crash the process."""
+
+from collections.abc import Callable
+from typing import Literal
+
+Point = Literal[
+    "intake.before_commit",
+    "intake.after_commit",
+    "call.before_send",
+    "call.after_reply",
+    "retry.before_commit",
+    "retry.after_commit",
+    "effect.before_commit",
+    "effect.after_commit",
+    "effect.after_reply",
+    "suspend.before_commit",
+    "suspend.after_commit",
+    "finish.before_commit",
+    "finish.after_commit",
+]
+
+hooks: list[Callable[[Point], None]] = []
+
+
+def reach(point: Point) -> None:
+    for hook in hooks:
+        hook(point)

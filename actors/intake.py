@@ -1,0 +1,149 @@
+"""Intake: an item is checked, looked up in the ledger, and made a queued case, all in one commit."""
+
+import logging
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from recloser.actors import lines
+from recloser.actors.application import Invalid
+from recloser.actors.cases import Case
+from recloser.actors.envelopes import Refusal, bad_input
+from recloser.actors.expressions import Expression
+from recloser.actors.interrupts import interruptible
+from recloser.actors.mistakes import unknown
+from recloser.actors.outcomes import Exchange, Origin, StepError
+from recloser.actors.plant import Plant
+from recloser.actors.routes import Route
+from recloser.actors.segments.keys import hashed_key, key_of
+from recloser.actors.store import Damaged
+from recloser.actors.values import BadValue, Json, digest, over_limit, parse, settle
+
+log = logging.getLogger("recloser")
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-((?!0{32})[0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+_CORRELATION_ID = re.compile(r"[!-~]{1,128}")
+_LABEL_LENGTH = 80
+
+
+class Item(NamedTuple):
+    case_id: str
+    """Chosen by the sender, so that sending the item again after a crash cannot make a second case."""
+    data: bytes
+    key: str | None = None
+    content: bytes | None = None
+    """For a stream, the digest of its bytes."""
+
+
+class Receipt(NamedTuple):
+    case: Case
+    duplicate: bool = False
+    conflict: bool = False
+
+
+def accept(plant: Plant, route_name: str, item: Item, headers: dict[str, str]) -> Receipt:
+    """Raises a `Refusal`, having changed nothing. The case is accepted only once the store has synced."""
+    route = plant.conf.routes.get(route_name)
+    if route is None:
+        raise Refusal(404, "unknown_route", unknown("route", route_name, plant.conf.routes))
+    if sent_before := plant.store.cases.load(item.case_id):
+        return Receipt(sent_before)
+    try:
+        body = _body(plant, route, item.data, headers)
+        exchange = Exchange(body, {}, (), Origin(item.case_id, route.name, headers, plant.conf.settings))
+        key = key_of(route.key, exchange) if route.key else item.key
+        ledger_key, content = (b"", b"") if key is None else (digest([route.name, key]), item.content or digest(body))
+        if ledger_key and (known := plant.store.table("intake").get(ledger_key)):
+            return _repeated(plant, route, known, content)
+        case = _new_case(plant, route, item, exchange, key)
+    except BadValue as error:
+        raise bad_input(error) from None
+    except Invalid as error:
+        raise Refusal(422, error.code, str(error), field=error.field) from None
+    except StepError as error:
+        raise Refusal(422, error.error.code, str(error)) from None
+    _check_room(plant, case)
+    pin(plant, route.version, route.source)
+    pin(plant, plant.conf.settings_version, plant.conf.settings)
+    lines.join(plant, case)
+    plant.store.cases.add(case, body, headers)
+    if ledger_key:
+        plant.store.table("intake").put(ledger_key, [case.id, content])
+    plant.tally["accepted", route.name] += 1
+    return Receipt(case)
+
+
+def pin(plant: Plant, version: str, value: Json) -> None:
+    """Stores a route's source or a plant's settings under its version, for the cases that name it."""
+    if version not in plant.pinned:
+        plant.store.table("versions").put(version, value)
+        plant.pinned.add(version)
+
+
+@interruptible
+def _body(plant: Plant, route: Route, data: bytes, headers: Mapping[str, str]) -> Json:
+    limits = plant.conf.limits
+    if len(data) > limits.item_bytes:
+        raise over_limit("item_bytes", limits.item_bytes)
+    body = parse(data, limits.nesting)
+    if isinstance(body, dict) and body.get("plant_id") not in (None, plant.id):
+        raise Invalid("plant_id", f"names {str(body['plant_id'])[:80]!r}, but was sent to {plant.id}", "wrong_plant")
+    if route.validator is None:
+        return body
+    try:
+        checked = route.validator(body, headers)
+    except Invalid:
+        raise
+    except BaseException as error:
+        log.exception("an intake validator raised", extra={"plant_id": plant.id, "route": route.name})
+        raise Invalid("", f"the route's validator raised {type(error).__name__}", "validator_crashed") from None
+    return settle(body if checked is None else checked, limits.nesting)[0]
+
+
+def _repeated(plant: Plant, route: Route, known: list[Json], content: bytes) -> Receipt:
+    case_id, first_content = known
+    conflict = content != first_content
+    if conflict and route.key is None:
+        raise Refusal(409, "key_conflict", "this Idempotency-Key was used with another body", case_id=case_id)
+    try:
+        case = plant.live_case(case_id)
+    except Damaged:
+        case = Case(case_id, route.name, state="failed_infra", reason="damaged_record")
+        return Receipt(case, True, conflict)
+    if case is None:
+        return Receipt(Case(case_id, route.name, state="terminal", reason="pruned"), True, conflict)
+    if conflict:
+        case.conflicts += 1
+        plant.store.cases.save(case)
+    plant.tally["duplicates", route.name] += 1
+    return Receipt(case, True, conflict)
+
+
+def _new_case(plant: Plant, route: Route, item: Item, exchange: Exchange, key: Json) -> Case:
+    case = Case(item.case_id, route.name, route.version, plant.conf.settings_version, item.case_id, item.case_id)
+    case.size, case.created_ms = len(item.data), plant.host.clock.wall_ms()
+    case.shadowed = plant.conf.options.mode == "shadow"
+    if key is not None:
+        case.label = (" ".join(map(str, key)) if isinstance(key, list) else str(key))[:_LABEL_LENGTH]
+    if headers := exchange.headers:
+        if _CORRELATION_ID.fullmatch(given := headers.get("x-correlation-id", "")):
+            case.correlation_id = given
+        if trace := _TRACEPARENT.fullmatch(headers.get("traceparent", "")):
+            case.trace_id = trace[1]
+    case.tier = str(route.tier(exchange)) if isinstance(route.tier, Expression) else route.tier
+    priority = route.priority(exchange) if isinstance(route.priority, Expression) else route.priority
+    case.priority = int(max(-1000, min(1000, priority))) if isinstance(priority, int | float) else 0
+    if route.serial_key:
+        case.serial = hashed_key(route.serial_key, exchange)
+    return case
+
+
+def _check_room(plant: Plant, case: Case) -> None:
+    counts, limits = plant.store.cases.counts(), plant.conf.limits
+    if counts.get("open", 0) >= limits.queued_cases:
+        error = over_limit("queued_cases", limits.queued_cases)
+    elif counts.get("open_bytes", 0) + case.size > limits.queued_bytes:
+        error = over_limit("queued_bytes", limits.queued_bytes)
+    else:
+        return
+    raise Refusal(429, error.code, f"the plant's queue is {error}")

@@ -1,0 +1,115 @@
+"""One plant as its actors see it: its conf, its store and its siblings."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from random import Random
+from typing import TYPE_CHECKING, Literal
+
+from attrs import Factory, define, field, frozen
+from thespian.actors import ActorAddress
+
+from recloser.actors.clock import Clock
+from recloser.actors.policy import DAY_MS, Limits, Policy, between
+from recloser.actors.secrets import Scrubber
+from recloser.actors.store import PlantStore
+from recloser.actors.values import Json
+
+if TYPE_CHECKING:
+    from recloser.actors.breaker_rules import Circuit
+    from recloser.actors.cases import Case
+    from recloser.actors.routes import Route
+    from recloser.actors.run import Run
+    from recloser.actors.segments.cache import Miss
+
+RUNNER = "runner"
+
+
+@frozen
+class PortSpec:
+    name: str
+    actor: type
+    settings: object = field(repr=False)
+    policy: Policy
+    side_effect: bool
+    isolated: bool
+    facts: Mapping[str, Json]
+    """Its `type`, and what its class tells of it."""
+    fingerprint: str
+    """Changes when any of the port's settings does."""
+
+
+@frozen
+class PlantOptions:
+    """The keys of a plant file that belong to the runtime."""
+
+    max_concurrent_cases: int = field(default=64, validator=between(1))
+    mode: Literal["live", "shadow"] = "live"
+    case_timeout_ms: int = field(default=3_600_000, validator=between(1))
+    redrive_within_ms: int = field(default=DAY_MS, validator=between(0))
+    retention_ms: int | None = field(default=None, validator=between(0))
+
+
+@frozen
+class PlantConf:
+    folder: Path
+    limits: Limits
+    options: PlantOptions = PlantOptions()
+    ports: Mapping[str, PortSpec] = {}
+    routes: Mapping[str, "Route"] = {}
+    settings: Mapping[str, Json] = {}
+    """What expressions see as `plant`."""
+    settings_version: str = ""
+    typed_settings: object = None
+    scrubber: Scrubber = Scrubber()
+    gone: bool = False
+    """The plant has data but is not in the conf."""
+
+
+@define
+class Host:
+    """What all the plants of one worker share."""
+
+    data: Path
+    clock: Clock
+    random: Random = Factory(Random)
+    announce: Callable[[dict[str, Json]], None] = lambda alert: None
+    finished: Callable[["Plant", "Case"], None] = lambda plant, case: None
+    careful_until_ms: int = 0
+    """Until then, a lease is committed before it runs, so that a case which kills the worker can be found."""
+    suspect_turn: asyncio.Lock = Factory(asyncio.Lock)
+    draining: bool = False
+    port_processes: object = None
+    """What starts the processes of isolated ports. With none, they run in place."""
+
+
+@define(eq=False)
+class Plant:
+    id: str
+    conf: PlantConf
+    store: PlantStore
+    host: Host
+    paused: bool = False
+    addresses: dict[str, ActorAddress] = Factory(dict)
+    """The living actors: `runner`, `breaker/<port>` and `port/<port>`. The supervisor keeps it."""
+    circuits: dict[str, "Circuit"] = Factory(dict)
+    """Each breaker's present state. Only that breaker writes it."""
+    runs: dict[str, "Run"] = Factory(dict)
+    """The cases that are running, by id. The runner keeps it."""
+    pinned: set[str] = Factory(set)
+    """Versions that are known to be in the store."""
+    misses: dict[bytes, "Miss"] = Factory(dict)
+    turns: Counter[int] = Factory(Counter)
+    """How many picks each load balancer has made."""
+    tally: Counter[tuple[str, ...]] = Factory(Counter)
+    """Counts for metrics, by name and labels."""
+
+    @property
+    def streams(self) -> Path:
+        return self.host.data / "streams" / self.id
+
+    def live_case(self, case_id: str) -> "Case | None":
+        """The one copy of the case that may be changed and saved."""
+        run = self.runs.get(case_id)
+        return run.case if run else self.store.cases.load(case_id)

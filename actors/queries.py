@@ -1,0 +1,110 @@
+"""What can be read from a plant. A stopped node's data folder answers these too."""
+
+from collections.abc import Callable
+from itertools import islice
+
+from recloser.actors import breaker
+from recloser.actors.cases import Case, moment, view
+from recloser.actors.envelopes import Refusal
+from recloser.actors.plant import Plant
+from recloser.actors.store import Damaged, Entry
+from recloser.actors.values import Json
+
+SCAN_LIMIT = 2000
+"""A filtered list looks at this many cases a page, so that it never holds up the worker."""
+JOURNAL_LIMIT = 2000
+
+
+def find(plant: Plant, case_id: str) -> Case:
+    try:
+        case = plant.live_case(case_id)
+    except Damaged as error:
+        return Case(case_id, "", state="failed_infra", reason="damaged_record", summary=str(error))
+    if case is None:
+        raise Refusal(404, "unknown_case", f"plant {plant.id} has no case {case_id}")
+    return case
+
+
+def shown(plant: Plant, case: Case, *, with_body: bool = True) -> dict[str, Json]:
+    return view(case, plant.id, running=case.id in plant.runs, with_body=with_body)
+
+
+def one_case(plant: Plant, case_id: str) -> Json:
+    return shown(plant, find(plant, case_id))
+
+
+def cases(
+    plant: Plant,
+    state: str | None = None,
+    reason: str | None = None,
+    route: str | None = None,
+    cursor: str | None = None,
+    limit: int = 100,
+) -> Json:
+    """Newest first. `next` is the cursor of the following page; a page may be short, or empty, and still have one."""
+    if state == "running":
+        ids = iter(sorted((case_id for case_id in plant.runs if not cursor or case_id < cursor), reverse=True))
+    else:
+        ids = plant.store.cases.ids(state, cursor)
+    wanted = {"state": None if state == "parked" else state, "reason": reason, "route": route}
+    page: list[Json] = []
+    for looked, case_id in enumerate(ids):
+        if len(page) == limit or looked == SCAN_LIMIT:
+            return {"cases": page, "next": cursor}
+        cursor = case_id
+        case = shown(plant, find(plant, case_id), with_body=False)
+        if all(value is None or case[key] == value for key, value in wanted.items()):
+            page.append(case)
+    return {"cases": page, "next": None}
+
+
+def journal(plant: Plant, case_id: str) -> Json:
+    """The case with its input and what each of its runs recorded, in order."""
+    case, stored = find(plant, case_id), plant.store.journal
+    earlier = list(islice(stored.archived(case_id), JOURNAL_LIMIT))
+    present = [(case.run, entry) for entry in islice(stored.entries(case_id), JOURNAL_LIMIT)]
+    entries = sorted(earlier + present, key=lambda pair: (pair[0], pair[1].order))
+    return {
+        "case": shown(plant, case),
+        "input": plant.store.cases.input(case_id)[0],
+        "entries": [_entry(run, entry) for run, entry in entries],
+        "truncated": JOURNAL_LIMIT in (len(earlier), len(present)),
+    }
+
+
+def _entry(run: int, entry: Entry) -> Json:
+    data = entry.data
+    if entry.kind == "effect":
+        data = {"port": data[0], "key": data[1], "payload": data[2].decode()}
+    return {"run": run, "path": entry.path, "at": moment(entry.wall_ms), "kind": entry.kind, "data": data}
+
+
+def breakers(plant: Plant) -> Json:
+    return [breaker.view(plant, spec) for spec in plant.conf.ports.values()]
+
+
+def alerts(plant: Plant) -> Json:
+    return list(plant.store.table("alerts").values())
+
+
+def summary(plant: Plant) -> Json:
+    counts = dict(plant.store.cases.counts())
+    running = sum(run.case.state == "queued" for run in plant.runs.values())
+    counts |= {"running": running, "queued": counts.get("queued", 0) - running}
+    return {
+        "plant_id": plant.id,
+        "mode": plant.conf.options.mode,
+        "paused": plant.paused,
+        "in_conf": not plant.conf.gone,
+        "store_down": plant.store.down,
+        "counts": counts,
+    }
+
+
+def tally(plant: Plant) -> Json:
+    return [[*labels, count] for labels, count in plant.tally.items()]
+
+
+QUERIES: dict[str, Callable[..., Json]] = {
+    query.__name__: query for query in (one_case, cases, journal, breakers, alerts, summary, tally)
+}

@@ -1,0 +1,285 @@
+"""From the steps of a route file to steps that run. Each kind of step has one function here."""
+
+import inspect
+from collections.abc import Callable
+from typing import Literal
+
+from attrs import evolve
+
+from recloser.actors.expressions import Expression
+from recloser.actors.mistakes import unknown
+from recloser.actors.routes import Outline
+from recloser.actors.segments import cache, small, spreads, state
+from recloser.actors.segments.balance import LoadBalance, Strategy
+from recloser.actors.segments.do_try import Catch, DoTry
+from recloser.actors.segments.fan_in import Aggregation
+from recloser.actors.segments.fan_out import FanOptions
+from recloser.actors.segments.reader import Node
+from recloser.actors.segments.step import Into, Step, Steps
+from recloser.actors.segments.to import To
+from recloser.actors.streams import Format
+
+MAX_DEPTH = 24
+"""Keeps a step's path within the length of a store key."""
+MAX_STEPS = 10_000
+
+_FAN_KEYS = "parallel parallel_limit stop_on_exception timeout_ms aggregation min_success"
+
+Built = tuple[Step, Outline]
+
+
+def sequence(node: Node, title: str = "steps") -> Built:
+    steps, outlines = _each(node)
+    return Steps(steps), Outline(title, outlines)
+
+
+def _each(node: Node) -> tuple[list[Step], list[Outline]]:
+    if node.depth >= MAX_DEPTH:
+        raise node.refuse(f"steps are nested deeper than the limit of {MAX_DEPTH}")
+    built = []
+    for item in evolve(node, depth=node.depth + 1).items():
+        node.found.steps += 1
+        if node.found.steps > MAX_STEPS:
+            raise node.refuse(f"the route, with its sub-routes, has more than the limit of {MAX_STEPS:,} steps")
+        with node.found.noting():
+            built.append(_step(item))
+    return [step for step, _ in built], [outline for _, outline in built]
+
+
+def _step(node: Node) -> Built:
+    parts = node.mapping()
+    into = parts.pop("into", None)
+    kinds = [key for key in parts if key in _KINDS]
+    if not kinds:
+        raise next(iter(parts.values()), node).refuse(unknown("step", next(iter(parts), ""), _KINDS))
+    kind = kinds[0]
+    if stray := next((key for key in parts if key != kind), None):
+        hint = f"`{stray}` stands beside `{kind}`; indent it under `{kind}`, or start a new step with `- `"
+        raise parts[stray].refuse(unknown("key", stray, ["into"]) if stray.startswith("in") else hint)
+    inner = parts[kind]
+    if isinstance(inner.value, dict) and "into" in inner.value and kind not in ("set_body", "set_var"):
+        into = inner.child("into", inner.value["into"])
+        inner = evolve(inner, value={key: value for key, value in inner.value.items() if key != "into"})
+    step, outline = _KINDS[kind](inner)
+    if into is None:
+        return step, outline
+    if kind in _NO_BODY:
+        raise into.refuse(f"`{kind}` yields no body to put into a var")
+    return Into(step, into.text()), evolve(outline, text=f"{outline.text} into {into.text()}")
+
+
+def _call(node: Node) -> To:
+    port = node.port()
+    side_effect = node.found.ports[port] = node.found.side_effects[port]
+    if side_effect and node.in_miss:
+        raise node.refuse(f"`{port}` is a side effect, and cases that miss together share one run of `on_miss`")
+    return To(port, side_effect)
+
+
+def _call_outline(call: To) -> Outline:
+    return Outline(f"to {call.port}" + " (side effect)" * call.side_effect)
+
+
+def _to(node: Node) -> Built:
+    parts = node.short_or_keys("port", "body key with")
+    params = {name: value.expression() for name, value in parts["with"].mapping().items()} if "with" in parts else {}
+    expressions = {key: parts[key].expression() for key in ("body", "key") if key in parts}
+    call = evolve(_call(parts["port"]), body=expressions.get("body"), key=expressions.get("key"), params=params)
+    return call, _call_outline(call)
+
+
+def _fan_options(parts: dict[str, Node], least: int | None = None) -> FanOptions:
+    def flag(key: str) -> bool:
+        return key in parts and parts[key].typed(bool)
+
+    limit, timeout_ms = (parts[key].number() if key in parts else None for key in ("parallel_limit", "timeout_ms"))
+    if limit and not flag("parallel"):
+        raise parts["parallel_limit"].refuse("has no effect without `parallel: true`")
+    aggregation: Aggregation = "last_wins"
+    if "aggregation" in parts:
+        aggregation = parts["aggregation"].typed(Literal["last_wins", "collect_all", "original"])
+    given = parts.get("min_success")
+    min_success = least if given is None else None if given.value == "all" else given.number()
+    return FanOptions(flag("parallel"), limit, flag("stop_on_exception"), timeout_ms, aggregation, min_success)
+
+
+def _fan_title(title: str, options: FanOptions) -> str:
+    return title + " (parallel)" * options.parallel
+
+
+def _multicast(node: Node) -> Built:
+    parts = node.keys("steps", _FAN_KEYS)
+    options, (steps, outlines) = _fan_options(parts), _each(parts["steps"])
+    return spreads.Multicast(options, steps), Outline(_fan_title("multicast", options), outlines, "branches")
+
+
+def _recipient_list(node: Node) -> Built:
+    parts = node.keys("expression allow", _FAN_KEYS)
+    options = evolve(_fan_options(parts, least=1), last_error_to_finish=True)
+    expression, calls = parts["expression"].expression(), [_call(item) for item in parts["allow"].items()]
+    outline = Outline(
+        _fan_title(f"recipient_list {expression.text}", options), [*map(_call_outline, calls)], "branches"
+    )
+    return spreads.RecipientList(options, expression, {call.port: call for call in calls}), outline
+
+
+def _split(node: Node) -> Built:
+    parts = node.keys("expression steps", _FAN_KEYS)
+    options, expression = _fan_options(parts), parts["expression"].expression()
+    steps, outline = sequence(parts["steps"], _fan_title(f"split {expression.text}", options))
+    return spreads.Split(options, expression, steps), outline
+
+
+def _streaming_split(node: Node) -> Built:
+    parts = node.keys("format steps", _FAN_KEYS)
+    options = _fan_options(parts)
+    if options.aggregation == "collect_all":
+        raise parts["aggregation"].refuse("a stream's results are counted, not collected, so that memory stays flat")
+    form: Format = parts["format"].typed(Format)
+    steps, outline = sequence(parts["steps"], _fan_title(f"streaming_split {form}", options))
+    options = options if "aggregation" in parts else evolve(options, aggregation="counts")
+    return spreads.StreamingSplit(options, form, steps), outline
+
+
+def _load_balance(node: Node) -> Built:
+    parts = node.keys("steps", "strategy weights")
+    strategy: Strategy = parts["strategy"].typed(Strategy) if "strategy" in parts else "round_robin"
+    if not (count := len(parts["steps"].items())):
+        raise parts["steps"].refuse("needs at least one branch")
+    if ("weights" in parts) != (strategy == "weighted"):
+        raise parts.get("weights", node).refuse("`weights` and `strategy: weighted` go together")
+    weights = parts["weights"].typed(list[int]) if "weights" in parts else [1] * count
+    if len(weights) != count or min(weights) < 0 or not any(weights):
+        raise parts["weights"].refuse(f"expected {count} whole numbers, one for each branch, not all zero")
+    steps, outlines = _each(parts["steps"])
+    return LoadBalance(strategy, steps, weights), Outline(f"load_balance {strategy}", outlines, "branches")
+
+
+def _cache(node: Node) -> Built:
+    parts = node.keys("key ttl_ms on_miss")
+    key = parts["key"].expression()
+    on_miss, outline = sequence(evolve(parts["on_miss"], in_miss=True), f"cache {key.text}")
+    return cache.Cache(key, parts["ttl_ms"].number(), on_miss), outline
+
+
+def _peek_stale(node: Node) -> Built:
+    parts = node.short_or_keys("key", "max_age_ms")
+    step = cache.PeekStale(parts["key"].expression(), parts["max_age_ms"].number() if "max_age_ms" in parts else None)
+    return step, Outline(f"cache_peek_stale {step.key.text}")
+
+
+def _invalidate(node: Node) -> Built:
+    key = node.short_or_keys("key")["key"].expression()
+    return cache.Invalidate(key), Outline(f"cache_invalidate {key.text}")
+
+
+def _do_try(node: Node) -> Built:
+    parts = node.keys("steps", "catch finally")
+    steps, outline = sequence(parts["steps"], "try")
+    catches = [_catch(item) for item in evolve(parts["catch"], in_catch=True).items()] if "catch" in parts else []
+    final, last = sequence(parts["finally"], "finally") if "finally" in parts else (None, None)
+    outlines = [outline, *(outline for _, outline in catches), *([last] if last else [])]
+    return DoTry(steps, [catch for catch, _ in catches], final), Outline("do_try", outlines, "branches")
+
+
+def _catch(node: Node) -> tuple[Catch, Outline]:
+    parts = node.keys("", "codes when steps propagate")
+    codes = parts["codes"].typed(list[str]) if "codes" in parts else None
+    if number := next((code for code in codes or () if code.isdecimal()), None):
+        raise parts["codes"].refuse(f"an HTTP status is caught as `http_{number}`")
+    when = parts["when"].expression() if "when" in parts else None
+    title = " ".join(["catch", *(codes or ()), *(["when", when.text] if when else [])])
+    steps, outline = sequence(parts.get("steps") or node.child("steps", []), title)
+    propagate = "propagate" in parts and parts["propagate"].typed(bool)
+    return Catch(None if codes is None else frozenset(codes), when, steps, propagate), outline
+
+
+def _choice(node: Node) -> Built:
+    options: list[tuple[Expression | None, Step]] = []
+    outlines = []
+    for item in node.items():
+        if options and options[-1][0] is None:
+            raise item.refuse("can never run: the option before it has no `when`")
+        parts = item.keys("steps", "when")
+        when = parts["when"].expression() if "when" in parts else None
+        steps, outline = sequence(parts["steps"], f"when {when.text}" if when else "otherwise")
+        options.append((when, steps))
+        outlines.append(outline)
+    return small.Choice(options), Outline("choice", outlines, "branches")
+
+
+def _route(node: Node) -> Built:
+    name = node.route()
+    if name in node.callers:
+        raise node.refuse(f"the route calls itself: {' -> '.join((*node.callers, name))}")
+    node.found.routes.add(name)
+    file = evolve(node, value=node.found.documents[name], where=(f"routes/{name}.yaml",), callers=(*node.callers, name))
+    return sequence(file.mapping().get("steps") or file.child("steps", []), f"route {name}")
+
+
+def _process(node: Node) -> Built:
+    if inspect.iscoroutinefunction(function := node.function()):
+        raise node.refuse("a process step is a plain function; work that waits belongs in a port")
+    return small.Process(node.text(), function), Outline(f"process {node.text()}")
+
+
+def _stop(node: Node) -> Built:
+    parts = node.short_or_keys("reason", "outage")
+    outage = tuple(item.port() for item in parts["outage"].items()) if "outage" in parts else ()
+    return small.Stop(parts["reason"].text(), outage), Outline(f"stop {parts['reason'].text()}")
+
+
+def _set_var(node: Node) -> Built:
+    values = {name: value.expression() for name, value in node.mapping().items()}
+    return small.SetVar(values), Outline(f"set_var {', '.join(values)}")
+
+
+def _unshared(node: Node) -> Node:
+    if node.in_miss:
+        raise node.refuse("cannot stand in `on_miss`, since cases that miss together share one run of it")
+    return node
+
+
+def _state_get(node: Node) -> Built:
+    key = node.short_or_keys("key")["key"].expression()
+    return state.StateGet(key), Outline(f"state_get {key.text}")
+
+
+def _state_put(node: Node) -> Built:
+    parts = _unshared(node).keys("key value")
+    step = state.StatePut(parts["key"].expression(), parts["value"].expression())
+    return step, Outline(f"state_put {step.key.text}")
+
+
+def _enqueue(node: Node) -> Built:
+    parts = _unshared(node).short_or_keys("route", "body key")
+    body, key = (parts[name].expression() if name in parts else None for name in ("body", "key"))
+    node.found.routes.add(name := parts["route"].route())
+    return state.Enqueue(name, body, key), Outline(f"enqueue {name}")
+
+
+_NO_BODY = {"set_var", "stop", "fail", "degrade", "cache_invalidate", "state_put"}
+_KINDS: dict[str, Callable[[Node], Built]] = {
+    "to": _to,
+    "multicast": _multicast,
+    "recipient_list": _recipient_list,
+    "split": _split,
+    "streaming_split": _streaming_split,
+    "load_balance": _load_balance,
+    "cache": _cache,
+    "cache_peek_stale": _peek_stale,
+    "cache_invalidate": _invalidate,
+    "do_try": _do_try,
+    "choice": _choice,
+    "steps": sequence,
+    "route": _route,
+    "process": _process,
+    "set_body": lambda node: (small.SetBody(value := node.expression()), Outline(f"set_body {value.text}")),
+    "set_var": _set_var,
+    "stop": _stop,
+    "fail": lambda node: (small.Fail(node.text()), Outline(f"fail {node.text()}")),
+    "degrade": lambda node: (small.Degrade(node.text()), Outline(f"degrade {node.text()}")),
+    "state_get": _state_get,
+    "state_put": _state_put,
+    "enqueue": _enqueue,
+}

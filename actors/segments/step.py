@@ -1,0 +1,54 @@
+"""What every step is, and how steps follow each other."""
+
+from collections.abc import Sequence
+
+from attrs import frozen
+
+from recloser.actors.outcomes import Completed, Exchange, Failed, Outcome, StepError, marked
+from recloser.actors.run import Scope
+
+
+class Step:
+    async def run(self, exchange: Exchange, scope: Scope, path: str) -> Outcome:
+        """`path` is the step's place in the route, item indexes included. The journal is keyed by it."""
+        raise NotImplementedError
+
+
+async def outcome_of(step: Step, exchange: Exchange, scope: Scope, path: str) -> Outcome:
+    try:
+        outcome = await step.run(exchange, scope, path)
+    except StepError as error:
+        outcome = Failed(error.error)
+    return marked(outcome, exchange.degraded) if type(outcome) is Failed else outcome
+
+
+@frozen
+class Steps(Step):
+    """Ends at the first step that is not `completed`."""
+
+    steps: Sequence[Step]
+
+    async def run(self, exchange: Exchange, scope: Scope, path: str) -> Outcome:
+        outcome: Outcome | None = None
+        for index, step in enumerate(self.steps):
+            outcome = await outcome_of(step, exchange, scope, f"{path}.{index}" if path else str(index))
+            if type(outcome) is not Completed:
+                break
+            exchange = outcome.exchange
+        return outcome or Completed(exchange)
+
+
+@frozen
+class Into(Step):
+    """Puts a step's body in `vars`, and keeps the old body."""
+
+    step: Step
+    name: str
+
+    async def run(self, exchange: Exchange, scope: Scope, path: str) -> Outcome:
+        outcome = await self.step.run(exchange, scope, path)
+        if type(outcome) is not Completed:
+            return outcome
+        after = outcome.exchange
+        variables = {**after.vars, self.name: after.body}
+        return Completed(Exchange(exchange.body, variables, after.degraded, after.origin, after.caught))

@@ -1,0 +1,112 @@
+"""What the actors need of a store. Every handle is scoped to one plant.
+
+A write is visible at once and durable after `synced`. Writes with no `await` between them share a commit.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator
+from typing import NamedTuple, Protocol
+
+from recloser.actors.cases import Case
+from recloser.actors.values import Json
+
+
+class StoreDown(Exception):
+    """A commit failed. Whatever was not yet durable is gone, and nothing can be written until the store recovers."""
+
+
+class Damaged(Exception):
+    """A stored record cannot be read."""
+
+
+class Entry(NamedTuple):
+    """A line of a case's journal."""
+
+    path: str
+    order: int
+    wall_ms: int
+    kind: str
+    data: Json
+
+
+class Table(Protocol):
+    """Values by name. A name may be any text, of any length."""
+
+    def get(self, name: str | bytes) -> Json: ...
+    def put(self, name: str | bytes, value: Json) -> None: ...
+    def delete(self, name: str | bytes) -> None: ...
+    def values(self) -> Iterator[Json]:
+        """Those that are durable."""
+
+
+class Cases(Protocol):
+    def load(self, case_id: str) -> Case | None: ...
+    def add(self, case: Case, body: Json, headers: dict[str, str]) -> None: ...
+    def save(self, case: Case) -> None:
+        """Also moves the case in the queue and in every other index."""
+
+    def salvage(self, case_id: str, rank: int) -> Case:
+        """A stand-in for a queued case whose record is damaged. The damaged bytes are kept."""
+
+    def delete(self, case: Case) -> None: ...
+    def input(self, case_id: str) -> tuple[Json, dict[str, str]]: ...
+    def ids(self, state: str | None, before: str | None) -> Iterator[str]:
+        """Newest first."""
+
+    def counts(self) -> dict[str, int]:
+        """Cases by state, and the totals `parked`, `open` and `open_bytes`."""
+
+
+class Queue(Protocol):
+    """Indexes over the durable cases."""
+
+    def ready(self, start: tuple[int, str]) -> Iterator[tuple[int, str]]:
+        """Rank and id of each case that may run, in order, from `start`."""
+
+    def timers(self) -> Iterator[tuple[int, str]]:
+        """Due time and id of each case that waits for a time, soonest first."""
+
+    def drop_timer(self, due_ms: int, case_id: str) -> None: ...
+    def waiting_on(self, port: str, after: str) -> Iterator[str]: ...
+    def stopped_by(self, port: str, after: str) -> Iterator[str]:
+        """Cases that an outage of this port stopped."""
+
+
+class Journal(Protocol):
+    def read(self, case_id: str, path: str) -> Json:
+        """The entry's data, or None."""
+
+    def write(self, case_id: str, path: str, kind: str, data: Json) -> None: ...
+    def entries(self, case_id: str) -> Iterator[Entry]: ...
+    def archive(self, case_id: str, run: int, entry: Entry) -> None:
+        """Moves the entry out of the journal, to the record of an earlier run."""
+
+    def archived(self, case_id: str) -> Iterator[tuple[int, Entry]]: ...
+
+
+class Cache(Protocol):
+    def get(self, key: bytes) -> tuple[Json, int] | None:
+        """The body and the time at which it was stored."""
+
+    def put(self, key: bytes, body: Json, stored_ms: int, max_entries: int, max_bytes: int) -> None: ...
+    def delete(self, key: bytes) -> None: ...
+
+
+class PlantStore(Protocol):
+    @property
+    def cases(self) -> Cases: ...
+    @property
+    def queue(self) -> Queue: ...
+    @property
+    def journal(self) -> Journal: ...
+    @property
+    def cache(self) -> Cache: ...
+    @property
+    def down(self) -> bool: ...
+    def table(self, name: str) -> Table:
+        """One of the tables that `ports.store.keys.TABLES` lists."""
+
+    def synced(self) -> Awaitable[None]:
+        """Ends once every write so far is on disk, or raises `StoreDown`."""
+
+    def when_synced(self, then: Callable[[bool], object]) -> None:
+        """Calls `then` with whether every write so far reached the disk."""

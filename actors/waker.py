@@ -1,0 +1,171 @@
+"""Puts cases into the queue when their time comes, their port changes or recovers, or a schedule falls due."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+
+from recloser.actors import intake, lines
+from recloser.actors.alerts import clear_alert, raise_alert
+from recloser.actors.breaker import BREAKER_OPEN, PAUSED
+from recloser.actors.cases import PLANT_GONE, Case, new_id
+from recloser.actors.faults import reach
+from recloser.actors.plant import Plant
+from recloser.actors.redrive import redrive
+from recloser.actors.routes import Route
+from recloser.actors.run import Switchboard
+from recloser.actors.store import Damaged, StoreDown
+from recloser.actors.values import encode
+
+log = logging.getLogger("recloser")
+
+CHUNK = 256
+CATCH_UP_MS = 3_600_000
+"""A scheduled run that was missed while the node was down is made up for if it is at most this old."""
+
+
+class Waker:
+    def __init__(self, plant: Plant, runner: Switchboard, spawn: Callable[[Coroutine[Any, Any, None]], None]) -> None:
+        self._plant, self._runner, self._spawn = plant, runner, spawn
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_ms = 0
+        self._schedules: list[asyncio.Task[None]] = []
+        queue = plant.store.queue
+        self.outages = {port for port in plant.conf.ports if next(queue.stopped_by(port, ""), None)}
+        """The ports whose outage has stopped some case."""
+        if soonest := next(queue.timers(), None):
+            self._arm(soonest[0])
+        self.reconfigured()
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._cancel_schedules()
+
+    def suspended(self, case: Case) -> None:
+        reach("suspend.after_commit")
+        if case.due_ms:
+            self._arm(case.due_ms)
+
+    def wake(self, port: str, *, parked_too: bool) -> None:
+        self._start(self._wake(port, parked_too))
+
+    def port_answered(self, port: str) -> None:
+        self.outages.discard(port)
+        self._start(self._each(lambda after: self._plant.store.queue.stopped_by(port, after), self._redrive))
+
+    def reconfigured(self) -> None:
+        self._start(self._wake_for_changes())
+        self._cancel_schedules()
+        scheduled = [route for route in self._plant.conf.routes.values() if route.schedule]
+        self._schedules = [asyncio.create_task(self._keep_schedule(route)) for route in scheduled]
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        async def unless_store_fails() -> None:
+            with suppress(StoreDown):  # the next runner starts from what is on disk
+                await work
+
+        self._spawn(unless_store_fails())
+
+    async def _wake_for_changes(self) -> None:
+        plant, notes = self._plant, self._plant.store.table("plant")
+        now = {name: spec.fingerprint for name, spec in plant.conf.ports.items()}
+        before = notes.get("fingerprints") or {}
+        changed = [port for port in now if now[port] != before.get(port)]
+        for port in [*(changed if before else ()), PLANT_GONE, *(() if plant.paused else (PAUSED,))]:
+            await self._wake(port, parked_too=True)
+        if now != before and now:
+            for port in changed if before else ():
+                if plant.circuits[port].phase == "closed":
+                    clear_alert(plant, BREAKER_OPEN, port)
+            notes.put("fingerprints", before | now | dict.fromkeys(before.keys() - now.keys(), ""))
+
+    async def _wake(self, port: str, parked_too: bool) -> None:
+        def ready(case: Case) -> None:
+            if port in case.waits_on and (parked_too or not case.parked):
+                self._make_ready(case)
+
+        for run in self._plant.runs.values():
+            run.wake(port, parked_too=parked_too)
+        await self._each(lambda after: self._plant.store.queue.waiting_on(port, after), ready)
+
+    async def _each(self, index: Callable[[str], Iterator[str]], act: Callable[[Case], None]) -> None:
+        after = ""
+        while True:
+            await self._plant.store.synced()
+            if not (case_ids := list(islice(index(after), CHUNK))):
+                return
+            for after in case_ids:
+                if case := self._idle_case(after):
+                    act(case)
+
+    def _idle_case(self, case_id: str) -> Case | None:
+        try:
+            return None if case_id in self._plant.runs else self._plant.store.cases.load(case_id)
+        except Damaged as error:
+            raise_alert(self._plant, "case_failed", "damaged_record", f"a waiting case is damaged: {error}", case_id)
+            return None
+
+    def _make_ready(self, case: Case) -> None:
+        lines.make_ready(self._plant, case)
+        self._plant.store.cases.save(case)
+        self._runner.offer(case)
+
+    def _redrive(self, case: Case) -> None:
+        plant = self._plant
+        if case.self_redriven or not case.outage:
+            return
+        clear_alert(plant, "outage", ",".join(case.outage))
+        case.self_redriven = True
+        if plant.host.clock.wall_ms() - case.finished_ms < plant.conf.options.redrive_within_ms:
+            redrive(plant, case)
+            self._runner.offer(case)
+        else:
+            plant.store.cases.save(case)
+
+    def _arm(self, due_ms: int) -> None:
+        if self._timer is None or due_ms < self._timer_ms:
+            if self._timer:
+                self._timer.cancel()
+            delay_s = max(0.001, (due_ms - self._plant.host.clock.now_ms()) / 1000)
+            self._timer_ms = due_ms
+            self._timer = asyncio.get_running_loop().call_later(delay_s, lambda: self._start(self._ring()))
+
+    async def _ring(self) -> None:
+        self._timer = None
+        store = self._plant.store
+        while timers := list(islice(store.queue.timers(), CHUNK)):
+            for due_ms, case_id in timers:
+                if due_ms > self._plant.host.clock.now_ms():
+                    return self._arm(due_ms)
+                if (case := self._idle_case(case_id)) and case.due_ms == due_ms:
+                    self._make_ready(case)
+                else:
+                    store.queue.drop_timer(due_ms, case_id)
+            await store.synced()
+        return None
+
+    def _cancel_schedules(self) -> None:
+        for task in self._schedules:
+            task.cancel()
+
+    async def _keep_schedule(self, route: Route) -> None:
+        plant, clock, notes = self._plant, self._plant.host.clock, self._plant.store.table("plant")
+        assert route.schedule
+        try:
+            after_ms = max(notes.get(f"schedule {route.name}") or clock.wall_ms(), clock.wall_ms() - CATCH_UP_MS)
+            while upcoming := route.schedule(plant.conf.settings, datetime.fromtimestamp(after_ms / 1000, UTC)):
+                after_ms = max(after_ms + 1, int(upcoming[0].timestamp() * 1000))
+                while (left_ms := after_ms - clock.wall_ms()) > 0:
+                    await asyncio.sleep(min(left_ms, 60_000) / 1000)
+                item = intake.Item(new_id(), encode(upcoming[1]), f"schedule {after_ms}")
+                if not (receipt := intake.accept(plant, route.name, item, {})).duplicate:
+                    self._runner.offer(receipt.case)
+                notes.put(f"schedule {route.name}", after_ms)
+        except StoreDown:
+            pass
+        except Exception as error:
+            raise_alert(plant, "schedule", route.name, f"the schedule of route {route.name} has stopped: {error!r}")

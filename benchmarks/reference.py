@@ -1,0 +1,34 @@
+"""The reference workload over local and HTTP ports, beside Restate if it is installed."""
+
+import statistics
+
+from benchmarks import rig
+
+ROUNDS = 3
+SECONDS = 10
+
+
+def _round(system_class, over_http):
+    with rig.scratch() as folder, rig.stub(over_http) as stub_url, system_class.started(folder, stub_url) as system:
+        rig.load(system, 30, in_flight=1, most=1)
+        idle_mib = rig.pss_mib(system.processes())
+        rig.load(system, 1, in_flight=10, most=100)
+        _, alone = rig.load(system, 8, in_flight=1, most=300)
+        rate, _ = rig.load(system, SECONDS)
+    return {"cases_per_s": round(rate), "alone_p50_ms": rig.percentile_ms(alone, 50), "idle_pss_mib": idle_mib}
+
+
+def measure():
+    systems = {"recloser": rig.Recloser} | ({"restate": rig.Restate} if rig.RESTATE_SERVER else {})
+    figures = {}
+    for variant, over_http in (("local_ports", False), ("http_ports", True)):
+        rounds = [{name: _round(system, over_http) for name, system in systems.items()} for _ in range(ROUNDS)]
+        figures[variant] = medians = {
+            name: {key: statistics.median(one[name][key] for one in rounds) for key in rounds[0][name]}
+            for name in systems
+        }
+        if "restate" in medians:
+            medians["ratio"] = {
+                key: round(ours / medians["restate"][key], 2) for key, ours in medians["recloser"].items()
+            }
+    return figures

@@ -1,0 +1,15 @@
+"""The five steps as local ports."""
+
+import attrs
+
+from benchmarks.workload import work
+from recloser import PortActor, ok
+
+
+class Step(PortActor):
+    @attrs.frozen
+    class Settings:
+        step: str
+
+    async def handle(self, call):
+        return ok(work(self.settings.step, call.body))

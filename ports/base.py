@@ -1,0 +1,216 @@
+"""The class that every port extends. Deadlines, crashes, limits and secrets are handled here, once."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterable, Awaitable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from attrs import evolve, frozen
+from thespian.actors import ActorAddress
+
+from recloser.actors import streams
+from recloser.actors.base import PlantActor
+from recloser.actors.calls import Call, Result, crashed, non_retryable, timed_out
+from recloser.actors.envelopes import Abandon, Answer, Attempt, Retire
+from recloser.actors.interrupts import interruptible
+from recloser.actors.plant import Plant, PlantConf
+from recloser.actors.values import BadValue, Json, over_limit, settle
+
+log = logging.getLogger("recloser")
+
+MESSAGE_LENGTH = 500
+ERROR_BODY_BYTES = 4096
+STOP_HOOK_S = 5
+
+stopping: "set[asyncio.Task[None]]" = set()
+"""Stop hooks that are still running. A process waits for them before it ends."""
+
+
+@frozen
+class NoSettings:
+    pass
+
+
+class PlantView:
+    """What a port may know of the one plant that it serves."""
+
+    def __init__(self, plant: Plant) -> None:
+        self._plant = plant
+        self.id = plant.id
+        self.data_dir: Path = plant.host.data
+        """The node's data folder. Keep files under `<kind>/<plant id>/`, and backups take them along."""
+
+    @property
+    def conf_dir(self) -> Path:
+        return self._plant.conf.folder
+
+    @property
+    def settings(self) -> Any:
+        """The plant's file as it is now: the application's `plant_settings` class, or else a mapping."""
+        conf = self._plant.conf
+        return conf.settings if conf.typed_settings is None else conf.typed_settings
+
+    def get(self, key: str) -> Json:
+        """From the durable state that this plant's ports share, or None. For ports that run in the worker."""
+        return self._plant.store.table("port_state").get(key)
+
+    def put(self, key: str, value: Json) -> None:
+        """On disk no later than the result of the call that wrote it."""
+        self._plant.store.table("port_state").put(key, settle(value, self._plant.conf.limits.nesting)[0])
+
+
+class PortActor(PlantActor):
+    """Subclass it and write `handle`. There is one instance for each plant, or for each of a plant's processes."""
+
+    Settings: ClassVar[type] = NoSettings
+    """An attrs class of the keys that this port takes in the registry. A `Path` is taken from the conf folder."""
+    defaults: ClassVar[Mapping[str, Json]] = {}
+    """Keys of the registry's `defaults:` that this kind of port sets otherwise. A port's own entry overrides them."""
+
+    settings: Any
+    plant: PlantView
+
+    def handle(self, call: Call) -> Result | Awaitable[Result]:
+        """Answers one attempt. An `async def` runs in the plant's worker; a plain `def` in a process of its own."""
+        raise NotImplementedError
+
+    def start(self) -> Awaitable[None] | None:
+        """Runs before the first call, where `handle` runs, and again before the next call if it raises."""
+
+    def stop(self) -> Awaitable[None] | None:
+        """Runs after the last call, if `start` ran: at shutdown, or when the settings change. Not after a kill."""
+
+    @classmethod
+    def describe(cls, settings: Any) -> Mapping[str, Json]:
+        """Facts that routes may read as `plant.ports.<name>`. A `provider` among them labels the port's breaker."""
+        return {}
+
+    async def save_stream(self, call: Call, chunks: AsyncIterable[bytes]) -> Json:
+        """Writes a stream into the data folder, and returns the body that `streaming_split` reads it by."""
+        conf = self._plant.conf
+        return await streams.save(chunks, self._plant.streams, call.case_id, conf.limits.stream_bytes, conf.scrubber)
+
+    @property
+    def reply_bytes(self) -> int:
+        """The most that a reply may hold."""
+        return self._plant.conf.limits.reply_bytes
+
+    def _starting(self) -> None:
+        attach(self, self._plant, self._port)
+        self.__name = self._port
+        self.__in_hand: dict[int, tuple[asyncio.Task[None], asyncio.TimerHandle, ActorAddress]] = {}
+        self.__start_turn = asyncio.Lock()
+        self.__started = self.__retiring = False
+
+    def _receive_envelope(self, message: object, sender: ActorAddress) -> None:
+        if type(message) is Attempt:
+            deadline_s = message.call.deadline_ms / 1000
+            timer = self._loop.call_later(deadline_s, self.__overdue, message, self._loop.time() + deadline_s)
+            self.__in_hand[message.id] = self._loop.create_task(self.__serve(message)), timer, sender
+        elif type(message) is Abandon:
+            self.__drop(message.id)
+        elif type(message) is Retire:
+            self.__retiring = True
+            self.__drop(-1)
+
+    def _exiting(self) -> None:
+        super()._exiting()
+        self.__retiring = False
+        for call_id in list(self.__in_hand):
+            self.__drop(call_id)
+        if self.__started:
+            stopping.add(task := self._loop.create_task(self.__stop()))
+            task.add_done_callback(stopping.discard)
+
+    def __drop(self, call_id: int, answer: Answer | None = None) -> None:
+        if held := self.__in_hand.pop(call_id, None):
+            task, timer, caller = held
+            timer.cancel()
+            if answer:
+                self._post(caller, answer)
+            if answer is None or answer.result.kind == "timeout":
+                task.cancel()
+        if self.__retiring and not self.__in_hand:
+            self._exit()
+
+    def __overdue(self, attempt: Attempt, due_s: float) -> None:
+        deadline_ms = attempt.call.deadline_ms
+        starved = (self._loop.time() - due_s) * 1000 > max(50, deadline_ms / 2)  # the worker was busy, not the service
+        self.__drop(attempt.id, Answer(attempt.id, timed_out(deadline_ms), our_fault=starved))
+
+    @interruptible
+    async def __serve(self, attempt: Attempt) -> None:
+        call = attempt.call
+        try:
+            if not self.__started:
+                await self.__start()
+            result = sealed(await _settled(self.handle(call)), call, self._plant.conf)
+        except BaseException as error:
+            if attempt.id not in self.__in_hand:
+                return
+            result = failure(error, call, self.__name, self._plant.conf)
+        self.__drop(attempt.id, Answer(attempt.id, result))
+
+    async def __start(self) -> None:
+        async with self.__start_turn:
+            if not self.__started:
+                await _settled(self.start())
+                self.__started = True
+
+    async def __stop(self) -> None:
+        try:
+            await asyncio.wait_for(_settled(self.stop()), STOP_HOOK_S)
+        except Exception:
+            log.exception("a port's stop hook raised", extra={"plant_id": self._plant.id, "port": self.__name})
+
+
+async def _settled(value: Any) -> Any:
+    return await value if hasattr(value, "__await__") else value
+
+
+def attach(port: PortActor, plant: Plant, name: str) -> None:
+    port._plant, port.plant, port.settings = plant, PlantView(plant), plant.conf.ports[name].settings
+
+
+def failure(error: BaseException, call: Call, port: str, conf: PlantConf) -> Result:
+    """What an exception from a port's code counts as."""
+    if isinstance(error, BadValue) and not call.side_effect:
+        return sealed(non_retryable("bad_reply", f"the reply is {error}"), call, conf)
+    about = {"plant_id": call.plant_id, "port": port, "case_id": call.case_id, "correlation_id": call.correlation_id}
+    log.error("a port raised", exc_info=error, extra=about)
+    return sealed(crashed(f"{type(error).__name__}: {error}"), call, conf)
+
+
+def sealed(result: object, call: Call, conf: PlantConf) -> Result:
+    """The result as it may be journaled: JSON of its own, within the limits, with no secret in it."""
+    if not isinstance(result, Result):
+        return crashed(f"handle returned {type(result).__name__}; return ok(...), retryable(...) or non_retryable(...)")
+    usage = result.usage and {str(unit): int(amount) for unit, amount in result.usage.items() if 0 <= amount < 2**53}
+    try:
+        body, data = settle(result.body, conf.limits.nesting)
+        if len(data) > conf.limits.reply_bytes:
+            raise over_limit("reply_bytes", conf.limits.reply_bytes)
+    except BadValue as error:
+        if result.kind == "ok" and not call.side_effect:  # a side effect that worked must never look as if it had not
+            return non_retryable("bad_reply", f"the reply is {error}", usage=usage)
+        body, data = None, b""
+    if conf.scrubber.finds(data):
+        body, data = conf.scrubber.value(body), conf.scrubber.data(data)
+    if result.kind == "ok":
+        return Result("ok", body, usage=usage)
+    if len(data) > ERROR_BODY_BYTES:
+        body = body[:ERROR_BODY_BYTES] if isinstance(body, str) else data[:ERROR_BODY_BYTES].decode(errors="ignore")
+    code, message = (
+        conf.scrubber.text(str(text)).encode(errors="replace").decode() for text in (result.code, result.message)
+    )
+    wait_ms = result.retry_after_ms
+    return evolve(
+        result,
+        body=body,
+        code=code[:100],
+        message=message[:MESSAGE_LENGTH],
+        status=int(result.status) % 1000 if result.status else None,
+        retry_after_ms=min(wait_ms, 2**50) if wait_ms and wait_ms > 0 else None,
+        usage=usage,
+    )

@@ -1,0 +1,164 @@
+"""Case records, and the indexes that are written in the same commit: the queue above all."""
+
+from collections.abc import Iterator
+from operator import attrgetter
+
+import attrs
+
+from recloser.actors.cases import FINAL, STATES, Case, Filed, State
+from recloser.actors.store import Damaged
+from recloser.actors.values import Json
+from recloser.ports.store import keys
+from recloser.ports.store.keys import NOTHING, pack, unpack
+from recloser.ports.store.shard import Shard
+
+_stored_fields = attrgetter(*(field.name for field in attrs.fields(Case) if field.init))
+_ID_LENGTH = 32
+
+
+def counters(shard: Shard, key: bytes) -> dict[str, int]:
+    """The live dictionary stored at `key`. Whoever changes it puts it back."""
+    if (counts := shard.cached.get(key)) is None:
+        data = shard.get(key)
+        counts = shard.cached[key] = unpack(data) if data else {}
+    return counts
+
+
+class LmdbCases:
+    def __init__(self, shard: Shard, plant: bytes) -> None:
+        self._shard, self._plant = shard, plant
+        self._cases = plant + keys.CASE
+        self._counts = plant + keys.COUNTS
+
+    def load(self, case_id: str) -> Case | None:
+        data = self._shard.get(self._cases + case_id.encode() + keys.RECORD)
+        if data is None:
+            return None
+        try:
+            case = Case(*unpack(data))
+            if case.id != case_id or case.state not in STATES:
+                raise TypeError
+        except TypeError:
+            raise Damaged(f"the record of case {case_id} has the wrong shape") from None
+        case.filed = _filing(case)
+        return case
+
+    def add(self, case: Case, body: Json, headers: dict[str, str]) -> None:
+        self._shard.put(self._cases + case.id.encode() + keys.INPUT, pack([body, headers]))
+        self.save(case)
+
+    def save(self, case: Case) -> None:
+        self._shard.put(self._cases + case.id.encode() + keys.RECORD, pack(_stored_fields(case)))
+        self._refile(case, _filing(case))
+
+    def delete(self, case: Case) -> None:
+        prefix = self._cases + case.id.encode()
+        for key, _ in self._shard.scan(prefix):
+            self._shard.put(prefix + key, None)
+        self._refile(case, None)
+
+    def salvage(self, case_id: str, rank: int) -> Case:
+        shard, name = self._shard, case_id.encode()
+        shard.put(self._cases + name + keys.SALVAGED, pack(shard.get(self._cases + name + keys.RECORD)))
+        noted = unpack(shard.get(self._plant + keys.READY + rank.to_bytes(8) + name) or NOTHING)
+        route, size, serial, ticket = noted or ("", 0, b"", 0)
+        state: State = next((state for state in STATES if shard.get(self._by_state(state) + name)), "queued")
+        case = Case(case_id, route, size=size, serial=serial, ticket=ticket, rank=rank, state=state)
+        case.filed = _filing(case)
+        return case
+
+    def input(self, case_id: str) -> tuple[Json, dict[str, str]]:
+        match unpack(self._shard.get(self._cases + case_id.encode() + keys.INPUT) or NOTHING):
+            case [body, dict(headers)]:
+                return body, headers
+        raise Damaged(f"the input of case {case_id} is missing or has the wrong shape")
+
+    def ids(self, state: str | None, before: str | None) -> Iterator[str]:
+        start = (before or "").encode()
+        if state:
+            for key, _ in self._shard.scan(self._by_state(state), start, backwards=True):
+                yield key.decode()
+            return
+        while found := next(self._shard.scan(self._cases, start, backwards=True), None):
+            start = found[0][:_ID_LENGTH]
+            yield start.decode()
+
+    def counts(self) -> dict[str, int]:
+        return counters(self._shard, self._counts)
+
+    def _by_state(self, state: str) -> bytes:
+        return self._plant + keys.STATE + state.encode() + b"\0"
+
+    def _refile(self, case: Case, new: Filed | None) -> None:
+        old, case.filed = case.filed, new
+        if old == new:
+            return
+        put, name, counts = self._shard.put, case.id.encode(), self.counts()
+        if old:
+            for key in self.index_keys(old, name):
+                put(key, None)
+            _count(counts, old, case.size, -1)
+        if new:
+            for key in self.index_keys(new, name):
+                put(key, NOTHING)
+            if new.rank:  # enough to set the case aside and free its serial key, should its record be damaged
+                note = pack([case.route, case.size, case.serial, case.ticket])
+                put(self._plant + keys.READY + new.rank.to_bytes(8) + name, note)
+            _count(counts, new, case.size, 1)
+        put(self._counts, pack(counts))
+
+    def index_keys(self, filed: Filed, name: bytes) -> list[bytes]:
+        plant = self._plant
+        found = [self._by_state(filed.state) + name]
+        if filed.rank:
+            found.append(plant + keys.READY + filed.rank.to_bytes(8) + name)
+        if filed.parked:
+            found.append(self._by_state("parked") + name)
+        if filed.due_ms:
+            found.append(plant + keys.TIMER + filed.due_ms.to_bytes(8) + name)
+        for port in filed.waits_on:
+            found.append(plant + keys.WAITING + keys.short(port) + name)
+        for port in filed.outage:
+            found.append(plant + keys.OUTAGE + keys.short(port) + name)
+        return found
+
+
+def _filing(case: Case) -> Filed:
+    outage = () if case.self_redriven else tuple(case.outage)
+    return Filed(case.state, case.rank, case.parked, case.due_ms, tuple(case.waits_on), outage)
+
+
+def _count(counts: dict[str, int], filed: Filed, size: int, step: int) -> None:
+    counts[filed.state] = counts.get(filed.state, 0) + step
+    if filed.state not in FINAL:
+        counts["open"] = counts.get("open", 0) + step
+        counts["open_bytes"] = counts.get("open_bytes", 0) + step * size
+    if filed.parked:
+        counts["parked"] = counts.get("parked", 0) + step
+
+
+class LmdbQueue:
+    def __init__(self, shard: Shard, plant: bytes) -> None:
+        self._shard, self._plant = shard, plant
+
+    def ready(self, start: tuple[int, str]) -> Iterator[tuple[int, str]]:
+        return self._numbered(keys.READY, start[0].to_bytes(8) + start[1].encode())
+
+    def timers(self) -> Iterator[tuple[int, str]]:
+        return self._numbered(keys.TIMER, b"")
+
+    def drop_timer(self, due_ms: int, case_id: str) -> None:
+        self._shard.put(self._plant + keys.TIMER + due_ms.to_bytes(8) + case_id.encode(), None)
+
+    def waiting_on(self, port: str, after: str) -> Iterator[str]:
+        return self._of_port(keys.WAITING, port, after)
+
+    def stopped_by(self, port: str, after: str) -> Iterator[str]:
+        return self._of_port(keys.OUTAGE, port, after)
+
+    def _numbered(self, tag: bytes, start: bytes) -> Iterator[tuple[int, str]]:
+        return ((int.from_bytes(key[:8]), key[8:].decode()) for key, _ in self._shard.scan(self._plant + tag, start))
+
+    def _of_port(self, tag: bytes, port: str, after: str) -> Iterator[str]:
+        found = self._shard.scan(self._plant + tag + keys.short(port), after.encode() + b"\0")
+        return (key.decode() for key, _ in found)

@@ -1,0 +1,58 @@
+"""The store's format: what each key holds. Every key is `<plant id> NUL <tag> <rest>`, and every value is msgpack."""
+
+import hashlib
+from collections.abc import Callable
+
+import msgpack
+
+from recloser.actors.store import Damaged
+from recloser.actors.values import Json
+
+FORMAT_VERSION = 1
+
+CASE = b"c"  # case id, then one of the next five
+RECORD, INPUT, JOURNAL, ARCHIVE, SALVAGED = b"\0", b"\1", b"\2", b"\3", b"\4"
+STATE = b"s"  # state, NUL, case id
+READY = b"q"  # rank, case id
+TIMER = b"t"  # due time, case id
+WAITING = b"w"  # digest of the port's name, case id
+OUTAGE = b"o"  # digest of the port's name, case id
+COUNTS = b"n"
+EPOCH = b"e"
+CACHED = b"h"  # digest of the cache key
+CACHED_AGE = b"g"  # time stored, digest of the cache key
+CACHED_COUNTS = b"m"
+
+TABLES = {  # each followed by the digest of a name
+    "alerts": b"A",
+    "breakers": b"B",
+    "effects": b"E",
+    "intake": b"I",
+    "lines": b"L",
+    "plant": b"P",
+    "port_state": b"R",
+    "shadow_state": b"H",
+    "state": b"S",
+    "tokens": b"T",
+    "versions": b"V",
+}
+
+NOTHING = b"\xc0"
+
+pack: Callable[[Json], bytes] = msgpack.Packer().pack
+
+
+def unpack(data: bytes) -> Json:
+    try:
+        return msgpack.unpackb(data)
+    except ValueError as error:
+        raise Damaged(f"a stored value is not msgpack ({type(error).__name__})") from None
+
+
+def plant_prefix(plant_id: str) -> bytes:
+    return plant_id.encode() + b"\0"
+
+
+def short(name: str | bytes) -> bytes:
+    """Outside text is hashed before it enters a key, which LMDB limits to 511 bytes. Digests pass as they are."""
+    return name if isinstance(name, bytes) else hashlib.sha256(name.encode(errors="surrogatepass")).digest()[:16]

@@ -1,0 +1,57 @@
+"""A plant's handle on its shard. It can make no key outside the plant's prefix."""
+
+from collections.abc import Iterator
+
+from recloser.actors.clock import Clock
+from recloser.actors.values import Json
+from recloser.ports.store import keys
+from recloser.ports.store.cache import LmdbCache
+from recloser.ports.store.cases import LmdbCases, LmdbQueue
+from recloser.ports.store.journal import LmdbJournal
+from recloser.ports.store.keys import pack, unpack
+from recloser.ports.store.shard import Shard
+
+
+class LmdbTable:
+    def __init__(self, shard: Shard, prefix: bytes) -> None:
+        self._shard, self._prefix = shard, prefix
+
+    def get(self, name: str | bytes) -> Json:
+        data = self._shard.get(self._prefix + keys.short(name))
+        return data and unpack(data)
+
+    def put(self, name: str | bytes, value: Json) -> None:
+        self._shard.put(self._prefix + keys.short(name), pack(value))
+
+    def delete(self, name: str | bytes) -> None:
+        self._shard.put(self._prefix + keys.short(name), None)
+
+    def values(self) -> Iterator[Json]:
+        return (unpack(data) for _, data in self._shard.scan(self._prefix))
+
+
+class LmdbPlantStore:
+    def __init__(self, shard: Shard, plant_id: str, clock: Clock) -> None:
+        self.shard, self._prefix = shard, keys.plant_prefix(plant_id)
+        self.cases = LmdbCases(shard, self._prefix)
+        self.queue = LmdbQueue(shard, self._prefix)
+        self.journal = LmdbJournal(shard, self._prefix, clock)
+        self.cache = LmdbCache(shard, self._prefix)
+        self.synced, self.when_synced = shard.synced, shard.when_synced
+
+    @property
+    def down(self) -> bool:
+        return bool(self.shard.down)
+
+    def table(self, name: str) -> LmdbTable:
+        return LmdbTable(self.shard, self._prefix + keys.TABLES[name])
+
+
+def plants_in(shard: Shard) -> Iterator[str]:
+    """The plants that have ever had a case in this shard."""
+    start = b"\1"
+    while found := next(shard.scan(b"", start), None):
+        plant = found[0].partition(b"\0")[0]
+        if shard.get(plant + b"\0" + keys.COUNTS):
+            yield plant.decode()
+        start = plant + b"\1"

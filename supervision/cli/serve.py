@@ -1,0 +1,124 @@
+"""`serve`, `stop` and `reload`."""
+
+import ipaddress
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from recloser.supervision.cli.options import BadInput, Common, Failure, common
+
+if TYPE_CHECKING:
+    from recloser.supervision.conf.model import Conf
+    from recloser.supervision.launcher import Launcher
+
+workers_option = click.option(
+    "--workers",
+    type=click.IntRange(1),
+    default=len(os.sched_getaffinity(0)),
+    help="Worker processes, at most 8.  [default: one a core]",
+)
+
+
+@contextmanager
+def launched(
+    options: Common, conf: "Conf", listen: tuple[str, int], workers: int, tls: Any = None
+) -> Iterator["Launcher"]:
+    from recloser.ports.store.folder import FolderError
+    from recloser.supervision.launcher import Launcher, LaunchError
+
+    try:
+        launcher = Launcher(conf, options.data, listen, workers, tls)
+    except (FolderError, LaunchError) as error:
+        raise BadInput(str(error)) from None
+    try:
+        with launcher:
+            yield launcher
+    except LaunchError as error:
+        raise Failure(str(error)) from None
+
+
+def catch_stop_signals() -> list[int]:
+    """The first signal is noted in the list. A second Ctrl-C ends the node at once, which loses nothing either."""
+    caught: list[int] = []
+    launcher = os.getpid()
+
+    def note(number: int, _: object) -> None:
+        if os.getpid() != launcher:  # Thespian's admin and logger inherit this handler
+            os._exit(1)
+        if caught and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        caught.append(number)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, note)
+    return caught
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise BadInput(f"--listen takes HOST:PORT, such as 127.0.0.1:8420, not {text}")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+@click.command()
+@click.option("--listen", default="127.0.0.1:8420", show_default=True, metavar="HOST:PORT")
+@workers_option
+@click.option("--behind-proxy", is_flag=True, help="Allow plain HTTP on an address other than loopback.")
+@common()
+def serve(options: Common, listen: str, workers: int, behind_proxy: bool) -> None:
+    """Run a node in the foreground, until SIGTERM or Ctrl-C drains it."""
+    import logging
+
+    from recloser.supervision import logs
+
+    address = _address(listen)
+    if not _is_loopback(address[0]) and not behind_proxy:
+        raise BadInput(f"tokens would cross the network in the clear on {address[0]}; use TLS or --behind-proxy")
+    logs.install()
+    log, stop_asked = logging.getLogger("recloser"), catch_stop_signals()
+    with launched(options, options.load_conf(), address, workers) as launcher:
+        log.info("serving", extra={"url": launcher.url, "data": launcher.folder.path})
+        while not stop_asked:
+            launcher.tend(0.25)
+        log.info("draining")
+        launcher.drain()
+
+
+@click.command()
+@common(remote=True)
+def stop(options: Common) -> None:
+    """Drain the node and stop it. Unfinished cases stay on disk for the next start."""
+    from recloser.supervision.cli.client import running_node
+
+    options.client().post("stop")
+    while not options.url and running_node(options.data) is not None:
+        time.sleep(0.02)
+    click.echo('{"status":"stopped"}' if options.as_json else "Stopping." if options.url else "Stopped.")
+
+
+@click.command()
+@common(remote=True)
+def reload(options: Common) -> None:
+    """Have the node read its conf folder again. A conf with a mistake changes nothing."""
+    from recloser.supervision.cli.output import print_json
+
+    loaded = options.client().post("reload")
+    print_json(loaded) if options.as_json else click.echo(
+        f"Reloaded: {loaded['plants']} plant(s), {loaded['routes']} route(s)."
+    )
+
+
+COMMANDS = serve, stop, reload

@@ -1,0 +1,220 @@
+"""Sends files' items to a node, waits for their cases, and reports on each."""
+
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import orjson
+from attrs import define
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from recloser.actors.cases import FINAL
+from recloser.actors.values import BadValue
+from recloser.supervision.cli.client import Client, Problem, Unreachable
+from recloser.supervision.cli.options import BadInput
+from recloser.supervision.cli.output import print_json, print_table
+from recloser.supervision.items import cut
+from recloser.supervision.logs import printable
+
+BATCH_ITEMS, BATCH_BYTES = 1000, 4 << 20
+LOOKUP_ITEMS = 250
+QUIET_S = 60
+
+
+@define
+class Row:
+    """One item of a file, and then its case or the reason that it has none."""
+
+    file: str
+    line: int
+    data: bytes = b""
+    plant_id: str | None = None
+    case: Any = None
+    problem: Any = None
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.case) and self.case["state"] not in FINAL and not self.case["parked"]
+
+    def refuse(self, code: str, detail: str, line: int = 1) -> None:
+        self.problem, self.line = {"status": 400, "code": code, "detail": detail}, self.line + line - 1
+
+
+def send(
+    client: Client, files: Sequence[str], route: Any, plant: str | None, key: str | None, plants: list[str]
+) -> list[Row]:
+    """`plants` are those of the conf, if that is known. A lone one need not be named."""
+    fallback = plant or (plants[0] if len(plants) == 1 else None)
+    if route["takes_stream"]:
+        if fallback is None:
+            raise BadInput(f"route {route['name']} reads each file as a stream; name the plant with --plant")
+        return [
+            _upload(client, Row(file, 1, plant_id=fallback), route["name"], key and f"{key}/{n}")
+            for n, file in enumerate(files)
+        ]
+    rows = [row for file in files for row in _read(file, plant, fallback)]
+    for number, batch in enumerate(_batches([row for row in rows if not row.problem])):
+        _send_batch(client, batch, route["name"], key and f"{key}/{number}")
+    return rows
+
+
+def _read(file: str, plant: str | None, fallback: str | None) -> list[Row]:
+    try:
+        with click.open_file(file, "rb") as stream:
+            data = stream.read()
+    except OSError as error:
+        raise BadInput(f"cannot read {file}: {error.strerror}") from None
+    rows = []
+    for line, item in cut(data)[1]:
+        rows.append(row := Row(file, line))
+        if isinstance(item, BadValue):
+            row.refuse(item.code, str(item), item.line)
+            continue
+        try:
+            value = orjson.loads(item)
+        except orjson.JSONDecodeError as error:
+            row.refuse("bad_json", f"not valid JSON: {error.msg} at column {error.colno}", error.lineno)
+            continue
+        named = value.get("plant_id") if isinstance(value, dict) else None
+        row.data, row.plant_id = item, plant or (named if isinstance(named, str) and named else fallback)
+        if row.plant_id is None:
+            row.refuse("invalid", "plant_id: missing; add it to the item, or give --plant")
+    if not rows and b"[" not in data:
+        rows.append(row := Row(file, 1))
+        row.refuse("empty", "the file holds no item")
+    return rows
+
+
+def _batches(rows: list[Row]) -> Iterator[list[Row]]:
+    by_plant = defaultdict(list)
+    for row in rows:
+        by_plant[row.plant_id].append(row)
+    for own in by_plant.values():
+        batch: list[Row] = []
+        size = 0
+        for row in own:
+            if batch and (len(batch) == BATCH_ITEMS or size + len(row.data) > BATCH_BYTES):
+                yield batch
+                batch, size = [], 0
+            batch.append(row)
+            size += len(row.data)
+        yield batch
+
+
+def _send_batch(client: Client, rows: list[Row], route: str, key: str | None) -> None:
+    body, headers = b"[" + b",".join(row.data for row in rows) + b"]", {"Idempotency-Key": key} if key else {}
+    try:
+        results = client.request("POST", _path(rows[0], route), {"batch": "true"}, body, headers)["results"]
+    except Problem as refusal:
+        results = [{"error": refusal.problem}] * len(rows)
+    for row, result in zip(rows, results, strict=True):
+        row.data = b""
+        row.case, row.problem = (result, None) if "case_id" in result else (None, result["error"])
+
+
+def _upload(client: Client, row: Row, route: str, key: str | None) -> Row:
+    try:
+        with click.open_file(row.file, "rb") as stream:
+            row.case = client.request("POST", _path(row, route), {}, stream, {"Idempotency-Key": key} if key else {})
+    except Problem as refusal:
+        row.problem = refusal.problem
+    except OSError as error:
+        raise BadInput(f"cannot read {row.file}: {error.strerror}") from None
+    return row
+
+
+def _path(row: Row, route: str) -> tuple[str, ...]:
+    return "plants", row.plant_id or "", "routes", route
+
+
+def wait(client: Client, rows: list[Row], timeout_s: float | None, interrupted: Callable[[], bool], show: bool) -> None:
+    """Returns when every case is final or parked, or when the time is up."""
+    waiting = [row for row in rows if row.is_open]
+    total = sum(bool(row.case) for row in rows)
+    began_s = progress_s = time.monotonic()
+    columns = TextColumn("Running"), BarColumn(), MofNCompleteColumn()
+    with Progress(*columns, console=Console(stderr=True), auto_refresh=False, disable=not show) as progress:
+        bar = progress.add_task("", total=total, completed=total - len(waiting))
+        while waiting and not interrupted():
+            now_s = time.monotonic()
+            if now_s - progress_s >= QUIET_S if timeout_s is None else now_s - began_s >= timeout_s:
+                for batch in _batches(waiting):
+                    _refresh(client, batch, 0)
+                break
+            batch = [row for row in waiting[:LOOKUP_ITEMS] if row.plant_id == waiting[0].plant_id]
+            _refresh(client, batch, 0.1)
+            if not all(row.is_open for row in batch):
+                progress_s = now_s
+            asked = {id(row) for row in batch}
+            head = waiting[:LOOKUP_ITEMS]
+            waiting = [
+                *(row for row in head if id(row) not in asked),
+                *waiting[LOOKUP_ITEMS:],
+                *(row for row in batch if row.is_open),
+            ]
+            progress.update(bar, completed=total - len(waiting), refresh=True)
+
+
+def _refresh(client: Client, rows: list[Row], wait_s: float) -> None:
+    order = {"case_ids": [row.case["case_id"] for row in rows]}
+    try:
+        cases = client.post("plants", rows[0].plant_id or "", "cases", "lookup", order=order, wait=wait_s)["cases"]
+    except (Unreachable, Problem) as error:
+        if error.exit_code == 2:
+            raise
+        return time.sleep(0.1)  # a restart; the cases are on disk
+    for row, case in zip(rows, cases, strict=True):
+        row.case |= case
+    return None
+
+
+def report(rows: list[Row], as_json: bool, footer: str | None, *, waited: bool) -> None:
+    """Prints the results, and exits with 2 if an item was bad, or with 1 if some work failed or is not done."""
+    cases = [row.case for row in rows if row.case]
+    if as_json:
+        for case in cases:
+            print_json(case)
+    elif cases:
+        headings = "item", "plant", "result", "why", "degraded", "summary"
+        print_table(headings, (_cells(row) for row in rows if row.case), squeeze_last=True)
+        counts = Counter(_result(row.case) if row.case else "refused" for row in rows)
+        click.echo(
+            f"\n{len(rows)} item(s): " + ", ".join(f"{count} {printable(name)}" for name, count in counts.most_common())
+        )
+        if footer:
+            click.echo(footer)
+    for row in rows:
+        if row.problem:
+            click.echo(printable(f"{row.file}:{row.line}: refused: {row.problem['detail']}"), err=True)
+    unfinished = sum(case["state"] not in FINAL for case in cases) if waited else 0
+    if unfinished:
+        click.echo(f"{unfinished} case(s) are not finished. They stay on disk, and go on when a node runs.", err=True)
+    if any(row.problem and row.problem["status"] < 429 for row in rows):
+        sys.exit(2)
+    if unfinished or len(cases) < len(rows) or any(case["state"] in FINAL - {"terminal"} for case in cases):
+        sys.exit(1)
+
+
+def _result(case: Any) -> str:
+    if case["duplicate"] and case["state"] == "terminal":
+        return "conflict" if case["conflict"] else "duplicate"
+    if case["state"] != "terminal":
+        return "parked" if case["parked"] else str(case["state"])
+    return str(case["decision"] or case["outcome"])
+
+
+def _cells(row: Row) -> list[object]:
+    case = row.case
+    why, summary = case["reason"], case["summary"] or case["waiting"] or (case["error"] or {}).get("message")
+    if case["duplicate"] and case["state"] == "terminal":
+        why = f"was {case['decision'] or case['outcome'] or case['reason']}"
+        summary = "Its key is taken by other content, which stands." if case["conflict"] else summary
+    elif case["state"] == "terminal" and not summary and not case["decision"]:
+        summary = orjson.dumps(case["body"]).decode()[:200]
+    marks = [*case["degraded"], *(["shadow"] if case["shadowed"] else [])]
+    return [case["label"] or f"{Path(row.file).name}:{row.line}", case["plant_id"], _result(case), why, marks, summary]

@@ -1,0 +1,120 @@
+"""`run` and `submit`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from recloser.supervision.cli.options import SAMPLE_CONF, BadInput, Common, common
+from recloser.supervision.cli.serve import catch_stop_signals, launched, workers_option
+
+DEFAULT_ROUTE = "decision"
+RUN_DRAIN_MS = 1000
+
+
+def _work_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option(
+            "--timeout",
+            type=click.FloatRange(0),
+            metavar="SECONDS",
+            help="Stop waiting after this long.  [default: once no case has ended for 60 s]",
+        ),
+        click.option("--key", help="An idempotency key, so that sending the same files again makes no new cases."),
+        click.option("--plant", metavar="ID", help="The plant.  [default: each item's plant_id]"),
+        click.option("--route", help=f"The route.  [default: {DEFAULT_ROUTE}, or the only one]"),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@_work_options
+@workers_option
+@common()
+def run(
+    options: Common,
+    files: tuple[str, ...],
+    route: str | None,
+    plant: str | None,
+    key: str | None,
+    timeout: float | None,
+    workers: int,
+) -> None:
+    """Start a node, run the items of each FILE, show what became of them, and stop.
+
+    A FILE holds one JSON value, an array or NDJSON; `-` is standard input. With no FILE, the shipped samples run.
+
+    \b
+    Examples:
+      recloser run
+      recloser run findings.ndjson --conf myconf
+      recloser run orders.csv --conf myconf --route import --plant acme
+    """
+    import logging
+
+    from recloser.supervision import logs
+    from recloser.supervision.cli import submission
+    from recloser.supervision.cli.client import Client, admin_token
+
+    conf = options.load_conf()
+    files = files or tuple(str(path) for path in sorted((SAMPLE_CONF / "samples").glob("*json")))
+    logs.install(logging.ERROR)
+    stop_asked = catch_stop_signals()
+    with launched(options, conf, ("127.0.0.1", 0), workers) as launcher:
+        client = Client(launcher.url, admin_token(options.data), lambda: launcher.tend(0))
+        rows = submission.send(client, files, _chosen(client.get("routes"), route), plant, key, list(conf.plants))
+        submission.wait(client, rows, timeout, lambda: bool(stop_asked), not options.as_json)
+        launcher.drain(RUN_DRAIN_MS)
+    cards = options.data / "cards"
+    submission.report(
+        rows, options.as_json, f"Cards are in {cards}/<plant>/<card id>/" if cards.is_dir() else None, waited=True
+    )
+
+
+@click.command()
+@click.argument(
+    "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, allow_dash=True)
+)
+@click.option("--wait", is_flag=True, help="Wait for the cases to end.")
+@_work_options
+@common(remote=True)
+def submit(
+    options: Common,
+    files: tuple[str, ...],
+    wait: bool,
+    route: str | None,
+    plant: str | None,
+    key: str | None,
+    timeout: float | None,
+) -> None:
+    """Send the items of each FILE to a running node. They are on its disk when this returns.
+
+    A FILE holds one JSON value, an array or NDJSON; `-` is standard input.
+
+    \b
+    Examples:
+      recloser submit findings.ndjson --wait
+      echo '{"text": "hello"}' | recloser submit - --route alert --plant acme
+    """
+    from recloser.supervision.cli import submission
+
+    client = options.client()
+    rows = submission.send(client, files, _chosen(client.get("routes"), route), plant, key, [])
+    if wait:
+        submission.wait(client, rows, timeout, lambda: False, not options.as_json)
+    submission.report(rows, options.as_json, None, waited=wait)
+
+
+def _chosen(routes: list[dict[str, Any]], name: str | None) -> dict[str, Any]:
+    from recloser.actors.mistakes import unknown
+
+    by_name = {route["name"]: route for route in routes}
+    name = name or (routes[0]["name"] if len(routes) == 1 else DEFAULT_ROUTE)
+    if name not in by_name:
+        raise BadInput(f"{unknown('route', name, by_name)} (choose one with --route)")
+    return by_name[name]
+
+
+COMMANDS = run, submit

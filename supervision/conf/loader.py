@@ -1,0 +1,168 @@
+"""Builds a conf from its sources, and refuses it with every mistake that it holds."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from recloser.actors import plugins
+from recloser.actors.application import Application
+from recloser.actors.compiler import compile_route
+from recloser.actors.documents import Lines, located
+from recloser.actors.mistakes import ConfError, Mistake, mistake, unknown
+from recloser.actors.plant import PlantConf, PlantOptions, PortSpec
+from recloser.actors.routes import Route
+from recloser.actors.secrets import Scrubber
+from recloser.actors.settings import structure
+from recloser.actors.values import Json, digest
+from recloser.supervision.conf.model import Conf, Registry
+from recloser.supervision.conf.port_specs import Layer, policy_of, port_spec
+from recloser.supervision.conf.sources import NAME, NAME_RULE, REGISTRY, Sources, read_sources
+
+_OPTION_KEYS = frozenset(attrs.fields_dict(PlantOptions))
+
+
+def load(folder: Path) -> Conf:
+    lines: Lines = {}
+    sources = read_sources(folder, lines)
+    with located(lines):
+        return build(sources)
+
+
+def build(sources: Sources) -> Conf:
+    scrubber = Scrubber(sources.secrets)
+    try:
+        return _Builder(sources, scrubber).conf()
+    except ConfError as error:
+        raise ConfError(*(attrs.evolve(m, message=scrubber.text(m.message)) for m in error.mistakes)) from None
+
+
+def absent_plant(conf: Conf) -> PlantConf:
+    """Stands for a plant that has cases in the store and no file."""
+    return PlantConf(Path(conf.sources.folder), conf.registry.limits, scrubber=conf.scrubber, gone=True)
+
+
+class _Builder:
+    def __init__(self, sources: Sources, scrubber: Scrubber) -> None:
+        self._sources, self._scrubber, self._folder = sources, scrubber, Path(sources.folder)
+        self._mistakes: list[Mistake] = []
+        plugins.look_in(self._folder)
+        self._registry = structure(sources.registry, Registry, (REGISTRY,), self._folder)
+        self._defaults: Layer = self._registry.defaults, (REGISTRY, "defaults")
+        self._tiers = set(policy_of([self._defaults]).deadline_ms)
+        self._application = _application(self._registry.application)
+        self._ports: dict[str, PortSpec] = {}
+        self._routes: dict[str, Route] = {}
+
+    def conf(self) -> Conf:
+        for name in self._registry.ports:
+            with self._noting():
+                self._ports[name] = self._shared_port(name)
+        flags = {name: name in self._ports and self._ports[name].side_effect for name in self._registry.ports}
+        for name in self._sources.routes:
+            with self._noting():
+                self._routes[name] = compile_route(name, self._sources.routes, flags, self._tiers)
+        self._refuse_if_mistaken()
+        self._check_routes()
+        plants = {}
+        for plant_id, document in self._sources.plants.items():
+            with self._noting():
+                plants[plant_id] = self._plant(f"plants/{plant_id}.yaml", document)
+        self._refuse_if_mistaken()
+        return Conf(self._sources, self._registry, self._routes, plants, self._scrubber)
+
+    @contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfError as error:
+            self._mistakes += error.mistakes
+
+    def _refuse_if_mistaken(self) -> None:
+        if self._mistakes:
+            raise ConfError(*self._mistakes)
+
+    def _entry(self, name: str) -> Layer:
+        return self._registry.ports[name], (REGISTRY, "ports", name)
+
+    def _shared_port(self, name: str) -> PortSpec:
+        if not NAME.fullmatch(name):
+            raise mistake((REGISTRY, "ports", name), f"a port's name is {NAME_RULE}")
+        spec = port_spec(name, [self._defaults], [self._entry(name)], self._folder)
+        if not isinstance(self._registry.defaults.get("deadline_ms"), dict):  # tiers in `defaults:` are the whole list
+            self._tiers |= spec.policy.deadline_ms.keys()
+        self._check_tiers(self._entry(name))
+        return spec
+
+    def _check_tiers(self, layer: Layer) -> None:
+        deadlines = layer[0].get("deadline_ms")
+        for tier in deadlines if isinstance(deadlines, dict) else ():
+            if tier not in self._tiers:
+                raise mistake((*layer[1], "deadline_ms", tier), unknown("tier", tier, self._tiers))
+
+    def _check_routes(self) -> None:
+        taken: dict[str, str] = {}
+        for name, route in self._routes.items():
+            file = f"routes/{name}.yaml"
+            if route.path and taken.setdefault(route.path, name) != name:
+                self._mistakes.append(Mistake((file, "intake", "path"), f"route {taken[route.path]} has this path"))
+            effects = sorted(port for port, is_effect in route.ports.items() if is_effect)
+            if effects != (wanted := sorted(self._application.side_effects.get(name, effects))):
+                message = (
+                    f"its side effects must be {', '.join(wanted) or 'none'}, and are {', '.join(effects) or 'none'}"
+                )
+                self._mistakes.append(Mistake((file, "steps"), message))
+
+    def _plant(self, file: str, document: Json) -> PlantConf:
+        keys = structure(document, dict[str, Any], (file,))
+        shape = self._application.plant_settings
+        typed_keys = attrs.fields_dict(shape).keys() if shape else set()
+        known = {"ports", "defaults", *_OPTION_KEYS, *typed_keys}.union(*(r.plant_keys for r in self._routes.values()))
+        hint = " (a key of your own is accepted once a route reads it, as `plant.<key>`)"
+        self._mistakes += [Mistake((file, key), unknown("key", key, known) + hint) for key in keys if key not in known]
+        options = structure({key: keys[key] for key in keys.keys() & _OPTION_KEYS}, PlantOptions, (file,))
+        typed = shape and structure({key: keys[key] for key in keys.keys() & typed_keys}, shape, (file,), self._folder)
+        ports = self._ports_of(file, keys)
+        own = {key: value for key, value in keys.items() if key not in ("ports", "defaults")}
+        facts = {"id": Path(file).stem, "ports": {name: spec.facts for name, spec in ports.items()}}
+        settings = attrs.asdict(options) | (self._scrubber.value(own | facts) if self._sources.secrets else own | facts)
+        return PlantConf(
+            self._folder,
+            self._registry.limits,
+            options,
+            ports,
+            self._routes,
+            settings,
+            digest(settings).hex(),
+            typed,
+            self._scrubber,
+        )
+
+    def _ports_of(self, file: str, keys: Json) -> Mapping[str, PortSpec]:
+        defaults: Layer = structure(keys.get("defaults"), dict[str, Any], (file, "defaults")), (file, "defaults")
+        overrides = structure(keys.get("ports"), dict[str, dict[str, Any]], (file, "ports"))
+        if not defaults[0] and not overrides:
+            return self._ports
+        policy_of([self._defaults, defaults])
+        self._check_tiers(defaults)
+        for name, entry in overrides.items():
+            if name not in self._ports:
+                raise mistake((file, "ports", name), unknown("port", name, self._ports))
+            self._check_tiers((entry, (file, "ports", name)))
+        ports = dict(self._ports)
+        for name in ports if defaults[0] else overrides:
+            own = [(overrides[name], (file, "ports", name))] if name in overrides else []
+            ports[name] = port_spec(name, [self._defaults, defaults], [self._entry(name), *own], self._folder)
+        return ports
+
+
+def _application(reference: str | None) -> Application:
+    try:
+        found = plugins.find(reference) if reference else Application()
+    except ValueError as error:
+        raise mistake((REGISTRY, "application"), str(error)) from None
+    if not isinstance(found, Application):
+        raise mistake((REGISTRY, "application"), f"`{reference}` is not a recloser.Application")
+    return found

@@ -1,0 +1,57 @@
+"""A checked conf."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import Factory, field, frozen
+
+from recloser.actors.plant import PlantConf
+from recloser.actors.policy import Limits, between
+from recloser.actors.routes import Route
+from recloser.actors.secrets import Scrubber
+from recloser.ports.http import Connection
+from recloser.ports.store.shard import MAP_BYTES
+from recloser.supervision.conf.sources import Sources
+from recloser.supervision.restarts import RestartPolicy
+
+
+@frozen
+class Supervision(RestartPolicy):
+    heartbeat_timeout_ms: int = field(default=5000, validator=between(500))
+    drain_ms: int = field(default=10_000, validator=between(0))
+
+
+@frozen
+class StoreSettings:
+    map_bytes: int = field(default=MAP_BYTES, validator=between(1 << 20, 1 << 43))
+
+
+@frozen(kw_only=True)
+class AlertSettings(Connection):
+    url: str | None = field(default=None, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        if self.url:
+            self.check("url", self.url)
+
+
+@frozen
+class Registry:
+    """The keys of `registry.yaml`."""
+
+    ports: dict[str, dict[str, Any]] = field(factory=dict, repr=False)
+    defaults: dict[str, Any] = Factory(dict)
+    application: str | None = None
+    limits: Limits = Limits()
+    supervision: Supervision = Supervision()
+    store: StoreSettings = StoreSettings()
+    alerts: AlertSettings = AlertSettings()
+
+
+@frozen
+class Conf:
+    sources: Sources = field(repr=False)
+    registry: Registry
+    routes: Mapping[str, Route]
+    plants: Mapping[str, PlantConf]
+    scrubber: Scrubber

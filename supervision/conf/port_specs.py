@@ -1,0 +1,127 @@
+"""From a port's entries in the registry and in a plant's file to what its actors are started with."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, Literal
+
+import attrs
+
+from recloser.actors import plugins
+from recloser.actors.mistakes import ConfError, Mistake, Where, mistake, unknown
+from recloser.actors.plant import PortSpec
+from recloser.actors.policy import STANDARD_TIER, Policy
+from recloser.actors.settings import structure
+from recloser.actors.values import Json, digest
+from recloser.ports.base import PortActor
+
+BUILT_IN = {
+    "http": "recloser.ports.http:HttpPort",
+    "openai": "recloser.ports.openai:OpenAiPort",
+    "anthropic": "recloser.ports.anthropic:AnthropicPort",
+}
+ENTRY_POINTS = "recloser.ports"
+POLICY_KEYS = frozenset(attrs.fields_dict(Policy))
+_WIRING_KEYS = frozenset({"type", "side_effect", "isolation"})
+
+Layer = tuple[Mapping[str, Json], Where]
+"""Keys that override those of the layers before them, and where they stand."""
+
+
+def port_spec(name: str, defaults: Sequence[Layer], entries: Sequence[Layer], folder: Path) -> PortSpec:
+    """`entries` is the registry's entry, then the plant's. An entry that gives another `type` starts afresh."""
+    first, where = entries[0]
+    side_effect = structure(first.get("side_effect", False), bool, (*where, "side_effect"))
+    for entry, place in entries[1:]:
+        if entry.get("side_effect", side_effect) != side_effect:
+            raise mistake((*place, "side_effect"), "is set in the registry, for all plants")
+        if entry.get("type", first.get("type")) != first.get("type"):
+            entries = [({key: first[key] for key in first.keys() & POLICY_KEYS}, where), (entry, place)]
+    keys, place_of = _merged(entries)
+    if "type" not in keys:
+        raise mistake(where, "missing key `type`")
+    actor = _actor(structure(keys["type"], str, place_of["type"]), place_of["type"])
+    known = {*_WIRING_KEYS, *POLICY_KEYS, *attrs.fields_dict(actor.Settings)}
+    if strangers := [Mistake(place_of[key], unknown("key", key, known)) for key in keys if key not in known]:
+        raise ConfError(*strangers)
+    own = {key: keys[key] for key in keys.keys() - POLICY_KEYS - _WIRING_KEYS}
+    settings: object = _structured(own, actor.Settings, place_of, entries[-1][1], folder)
+    in_entries = [({key: entry[key] for key in entry.keys() & POLICY_KEYS}, place) for entry, place in entries]
+    policy = policy_of([*defaults, (actor.defaults, where), *in_entries])
+    isolated = _is_isolated(actor, keys.get("isolation"), place_of.get("isolation", where))
+    fingerprint = digest([keys, attrs.asdict(policy), _file_stamps(settings)]).hex()
+    facts = {"type": keys["type"], **actor.describe(settings)}
+    return PortSpec(name, actor, settings, policy, side_effect, isolated, facts, fingerprint)
+
+
+def policy_of(layers: Sequence[Layer]) -> Policy:
+    keys, place_of = _merged([({"deadline_ms": dict(Policy().deadline_ms)}, ()), *layers])
+    if not isinstance(keys["deadline_ms"], dict):
+        keys["deadline_ms"] = {STANDARD_TIER: structure(keys["deadline_ms"], int, place_of["deadline_ms"])}
+    policy: Policy = _structured(keys, Policy, place_of, layers[-1][1], Path())
+    return policy
+
+
+def _merged(layers: Sequence[Layer]) -> tuple[dict[str, Json], dict[str, Where]]:
+    keys: dict[str, Json] = {}
+    place_of: dict[str, Where] = {}
+    for layer, where in layers:
+        for key, value in layer.items():
+            under = keys.get(key)
+            if key == "deadline_ms" and under and not isinstance(under, dict):
+                under = {STANDARD_TIER: under}
+            both = isinstance(value, dict) and isinstance(under, dict) and key != "schema"
+            keys[key], place_of[key] = under | value if both else value, (*where, key)
+    return keys, place_of
+
+
+def _structured(keys: Json, shape: type, place_of: Mapping[str, Where], otherwise: Where, folder: Path) -> Any:
+    """Each mistake is put at the layer that gave its key."""
+
+    def placed(found: Mistake) -> Mistake:
+        key = found.where[0] if found.where else None
+        where = (
+            (*place_of[key], *found.where[1:])
+            if isinstance(key, str) and key in place_of
+            else (*otherwise, *found.where)
+        )
+        return Mistake(where, found.message)
+
+    try:
+        return structure(keys, shape, (), folder)
+    except ConfError as error:
+        raise ConfError(*map(placed, error.mistakes)) from None
+
+
+def _actor(kind: str, where: Where) -> type[PortActor]:
+    if ":" not in kind:
+        known = BUILT_IN if kind in BUILT_IN else BUILT_IN | {p.name: p.value for p in entry_points(group=ENTRY_POINTS)}
+        if kind not in known:
+            raise mistake(where, f"{unknown('type', kind, known)} (a class of your own is written `module:Class`)")
+        kind = known[kind]
+    try:
+        actor = plugins.find(kind)
+    except ValueError as error:
+        raise mistake(where, str(error)) from None
+    if not (isinstance(actor, type) and issubclass(actor, PortActor)) or actor.handle is PortActor.handle:
+        raise mistake(where, f"`{kind}` must be a subclass of recloser.PortActor with a `handle` method")
+    if not attrs.has(actor.Settings):
+        raise mistake(where, f"`{kind}.Settings` must be an attrs class")
+    if taken := attrs.fields_dict(actor.Settings).keys() & (POLICY_KEYS | _WIRING_KEYS):
+        raise mistake(where, f"`{kind}.Settings` has a field that the registry itself uses: {', '.join(sorted(taken))}")
+    return actor
+
+
+def _is_isolated(actor: type[PortActor], isolation: Json, where: Where) -> bool:
+    blocks = not inspect.iscoroutinefunction(actor.handle)
+    chosen = isolation and structure(isolation, Literal["worker", "process"], where)  # type: ignore[arg-type]
+    if blocks and chosen == "worker":
+        raise mistake(where, "a plain `def handle` would block the worker; write `async def handle`")
+    return blocks or chosen == "process"
+
+
+def _file_stamps(settings: Any) -> list[int]:
+    """So that a renewed certificate, or an edited file that a port reads at its start, counts as new settings."""
+    paths = (getattr(settings, name) for name in attrs.fields_dict(type(settings)))
+    return [path.stat().st_mtime_ns for path in paths if isinstance(path, Path) and path.is_file()]

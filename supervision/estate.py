@@ -1,0 +1,124 @@
+"""The plants that one event loop runs, each under its supervisor."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+
+from thespian.actors import ActorAddress, ActorExitRequest
+
+from recloser.actors.base import Start
+from recloser.actors.envelopes import Ask, Refusal, restarting
+from recloser.actors.mistakes import unknown
+from recloser.actors.plant import RUNNER, Host, Plant, PlantConf
+from recloser.actors.store import PlantStore, StoreDown
+from recloser.actors.values import Json
+from recloser.ports import base as port_base
+from recloser.supervision.plant_supervisor import PlantSupervisor, StoreChanged, Supervise
+from recloser.supervision.restarts import RestartPolicy, Restarts
+from recloser.supervision.thespian_seams import LoopBase
+
+
+class Estate:
+    def __init__(self, host: Host, policy: RestartPolicy) -> None:
+        self.host, self.policy = host, policy
+        self.plants: dict[str, Plant] = {}
+        self.restarts: defaultdict[str, Restarts] = defaultdict(Restarts)
+        self._supervisors: dict[str, ActorAddress] = {}
+        self._base = LoopBase(self._supervisor_exited)
+        self._closed = False
+
+    def run(self, plant_id: str, conf: PlantConf, store: Callable[[], PlantStore]) -> None:
+        """Starts a plant, or gives a running one a new conf."""
+        if plant_id not in self.plants:
+            self.plants[plant_id] = Plant(plant_id, conf, store(), self.host)
+            self._start(plant_id)
+        elif not self._tell(plant_id, Supervise(conf, self.policy)):
+            self.plants[plant_id].conf = conf
+
+    def is_up(self, plant_id: str) -> bool:
+        return plant_id in self._supervisors
+
+    def store_changed(self, plant_id: str) -> None:
+        self._tell(plant_id, StoreChanged())
+
+    def take(self, plant_id: str, ask: Ask) -> None:
+        """Hands an operation to the actor that carries it out."""
+        plant = self.plants.get(plant_id)
+        if plant is None:
+            return ask.refuse(Refusal(404, "unknown_plant", f"unknown plant `{plant_id}`"))
+        if ask.operation in ("tree", "restart"):
+            return self._supervisory(plant_id, ask)
+        name = RUNNER
+        if ask.operation in ("breaker_open", "breaker_reset"):
+            if (port := ask.arguments["port"]) not in plant.conf.ports:
+                return ask.refuse(Refusal(404, "unknown_port", unknown("port", port, plant.conf.ports)))
+            name = f"breaker/{port}"
+        address = plant.addresses.get(name)
+        return self._base.actor_send(None, address, ask) if address else ask.refuse(restarting())
+
+    async def ask(self, plant_id: str, operation: str, **arguments: Json) -> tuple[int, Json]:
+        answer: asyncio.Future[tuple[int, Json]] = asyncio.get_running_loop().create_future()
+        self.take(
+            plant_id, Ask(operation, arguments, lambda *reply: None if answer.done() else answer.set_result(reply))
+        )
+        return await answer
+
+    async def drain(self, within_ms: int) -> None:
+        """Lets running cases go on for a while, then puts the rest back in the queue and stops every actor."""
+        self.host.draining = True
+        await self._until_idle(within_ms)
+        for plant in self.plants.values():
+            for run in plant.runs.values():
+                run.interrupt("drain")
+        await self._until_idle(1000)
+        await asyncio.gather(*(self.ask(plant_id, "release") for plant_id in self.plants))
+        self.abandon()
+        await asyncio.sleep(0)
+        await asyncio.gather(*port_base.stopping)
+        for plant in self.plants.values():
+            with suppress(StoreDown):
+                await plant.store.synced()
+
+    def abandon(self) -> None:
+        """Stops every actor, and restarts none."""
+        self._closed = True
+        for plant_id in self._supervisors:
+            self._tell(plant_id, ActorExitRequest())
+
+    async def _until_idle(self, within_ms: int) -> None:
+        end_ms = self.host.clock.now_ms() + within_ms
+        while any(plant.runs for plant in self.plants.values()) and self.host.clock.now_ms() < end_ms:
+            await asyncio.sleep(0.005)
+
+    def _supervisory(self, plant_id: str, ask: Ask) -> None:
+        if ask.operation == "restart" and not ask.arguments["child"]:
+            self._tell(plant_id, ActorExitRequest())
+            ask.reply(200, {})
+        elif not self._tell(plant_id, ask):
+            ask.refuse(restarting())
+
+    def _tell(self, plant_id: str, message: object) -> bool:
+        if address := self._supervisors.get(plant_id):
+            self._base.actor_send(None, address, message)
+        return address is not None
+
+    def _start(self, plant_id: str) -> None:
+        if not self._closed:
+            plant = self.plants[plant_id]
+            self._supervisors[plant_id] = self._base.create(PlantSupervisor)
+            self._tell(plant_id, Start(plant))
+            self._tell(plant_id, Supervise(plant.conf, self.policy))
+
+    def _supervisor_exited(self, address: ActorAddress) -> None:
+        if self._closed:
+            return
+        plant_id = next(plant_id for plant_id, known in self._supervisors.items() if known is address)
+        del self._supervisors[plant_id]
+        restarts = self.restarts[plant_id]
+        restarts.count += 1
+        delay_ms = restarts.delay_ms(self.policy, self.host.clock.now_ms())
+        if restarts.held:
+            message = f"the supervisor of plant {plant_id} is held down for {delay_ms} ms"
+            self.host.announce({"plant_id": None, "kind": "held_down", "subject": plant_id, "message": message})
+        asyncio.get_running_loop().call_later(delay_ms / 1000, self._start, plant_id)

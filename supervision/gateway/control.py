@@ -1,0 +1,96 @@
+"""What the gateway itself keeps: the audit log, and the alerts that belong to no plant."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+
+from recloser.actors import alerts
+from recloser.actors.cases import moment, new_id
+from recloser.actors.clock import Clock
+from recloser.actors.store import StoreDown
+from recloser.actors.values import Json, encode
+from recloser.ports import http_client
+from recloser.ports.store.keys import pack, unpack
+from recloser.ports.store.plant import LmdbPlantStore
+from recloser.ports.store.shard import Shard
+from recloser.supervision.conf.model import AlertSettings
+
+log = logging.getLogger("recloser")
+
+_AUDIT = b"\0audit"
+_PUSH_DELAYS_S = (0, 1, 5, 25)
+_PUSHES_AT_ONCE = 8
+
+
+class NodeAlerts:
+    """A table in memory that is stored when it can be, since its chief use is to say that the disk is full."""
+
+    def __init__(self, store: LmdbPlantStore) -> None:
+        self._stored = store.table("alerts")
+        self._known: dict[str | bytes, Json] = dict(self._stored.values())
+
+    def get(self, name: str | bytes) -> Json:
+        return self._known.get(name)
+
+    def put(self, name: str | bytes, value: Json) -> None:
+        self._known[name] = value
+        with suppress(StoreDown):
+            self._stored.put(name, [name, value])
+
+    def delete(self, name: str | bytes) -> None:
+        self._known.pop(name, None)
+        self._stored.delete(name)
+
+    def values(self) -> Iterator[Json]:
+        return iter(self._known.values())
+
+
+class Control:
+    def __init__(self, shard: Shard, clock: Clock) -> None:
+        self.store = LmdbPlantStore(shard, "node", clock)
+        self.alerts = NodeAlerts(self.store)
+        self._shard, self._clock = shard, clock
+        self._pushing = asyncio.Semaphore(_PUSHES_AT_ONCE)
+
+    async def audit(self, **entry: Json) -> None:
+        """A change must not be refused for want of disk space to note it, so the log gets it too."""
+        log.info("operator change", extra=entry)
+        with suppress(StoreDown):
+            self._shard.put(_AUDIT + new_id().encode(), pack({"at_ms": self._clock.wall_ms(), **entry}))
+            await self._shard.synced()
+
+    def audited(self) -> Iterator[Json]:
+        """Newest first."""
+        for key, data in self._shard.scan(_AUDIT, backwards=True):
+            entry = unpack(data)
+            yield {"id": key.decode(), "at": moment(entry.pop("at_ms")), **entry}
+
+    async def announce(self, alert: dict[str, Json], settings: AlertSettings) -> None:
+        """A plant's alert is stored already. One of the node's is folded here, and with no message it is cleared."""
+        due = [alert] if alert["plant_id"] else []
+        if not alert["plant_id"] and alert["message"] is None:
+            alerts.clear(self.alerts, alert)
+        elif not alert["plant_id"]:
+            alerts.fold(self.alerts, alert | {"case_id": None}, self._clock.wall_ms(), due.append)
+        if due and settings.url:
+            await self._push(encode(shown(due[0])), settings.url, settings)
+
+    async def _push(self, body: bytes, url: str, settings: AlertSettings) -> None:
+        headers = {"content-type": "application/json", **settings.headers}
+        for delay_s in _PUSH_DELAYS_S:
+            await asyncio.sleep(delay_s)
+            with suppress(http_client.ClientError, TimeoutError, ValueError):
+                async with (
+                    self._pushing,
+                    asyncio.timeout(5),
+                    http_client.request(settings.client(), "POST", url, headers, body) as reply,
+                ):
+                    if reply.status < 300:
+                        return
+        log.error("an alert could not be delivered to `alerts.url`")
+
+
+def shown(alert: dict[str, Json]) -> dict[str, Json]:
+    times = {"first_at": moment(alert["first_ms"]), "last_at": moment(alert["last_ms"])}
+    return {key: value for key, value in alert.items() if not key.endswith("_ms")} | times

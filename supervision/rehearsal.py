@@ -1,0 +1,249 @@
+"""A conf's plants in this process, on a fake clock and a scratch store: the runtime without the node."""
+
+import asyncio
+import inspect
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from random import Random
+from typing import Any, Self, TypeAlias
+
+from attrs import define, evolve, frozen
+
+from recloser.actors.calls import Call, Result, ok
+from recloser.actors.cases import FINAL, new_id
+from recloser.actors.clock import Clock
+from recloser.actors.envelopes import Refusal
+from recloser.actors.mistakes import unknown
+from recloser.actors.plant import Host, PlantConf, PortSpec
+from recloser.actors.values import Json, copy, encode
+from recloser.ports.base import PortActor
+from recloser.ports.store.plant import LmdbPlantStore
+from recloser.ports.store.shard import Shard
+from recloser.supervision.conf.loader import absent_plant, load
+from recloser.supervision.conf.model import Conf
+from recloser.supervision.estate import Estate
+from recloser.supervision.fake_time import FakeTimeLoop
+
+Fake: TypeAlias = Any
+"""Stands in for a port: a `Result`; a list of them, one a call, whose last repeats; a function, plain or async, from a
+`Call` to a `Result`; a `PortActor` class; or any other value, which is the body of every reply."""
+
+START_S = 1_800_000_000
+PATIENCE_S = 3 * 86_400
+
+
+class CaseResult(dict[str, Json]):
+    """A case as the API shows it. Its keys are attributes too."""
+
+    def __getattr__(self, name: str) -> Json:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+@define
+class CallMade:
+    port: str
+    call: Call
+    at_ms: int
+    """On the fake clock, from the rehearsal's start."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.call, name)
+
+
+@frozen
+class RouteRun:
+    case: CaseResult
+    calls: list[CallMade]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.case, self.calls))
+
+    def calls_to(self, port: str) -> list[CallMade]:
+        return [call for call in self.calls if call.port == port]
+
+
+def run_route(
+    conf: str | Path | Conf,
+    route: str,
+    body: Json,
+    ports: Mapping[str, Fake] | None = None,
+    *,
+    plant: str | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> RouteRun:
+    """Runs one case until it is final or parked. Ports that are not in `ports` are the conf's own, and run for real."""
+    with Rehearsal(conf, ports) as rehearsal:
+        return rehearsal.run(route, body, plant=plant, headers=headers)
+
+
+class Rehearsal:
+    """For tests of several cases that share a store, a cache and breakers. `ports` may be changed between them."""
+
+    def __init__(self, conf: str | Path | Conf, ports: Mapping[str, Fake] | None = None, *, seed: int = 0) -> None:
+        self.ports = dict(ports or {})
+        self.calls: list[CallMade] = []
+        self._real_calls = 0
+        self._random = Random(seed)
+        self._take(conf)
+        self.data = Path(tempfile.mkdtemp(prefix="recloser-"))
+        self.loop = FakeTimeLoop(lambda: self._real_calls > 0)
+        self.clock = Clock(START_S, self.loop.time, lambda: START_S + self.loop.time())
+        self.loop.run_until_complete(self._boot())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.loop.run_until_complete(self.estate.drain(0))
+        self.shard.close()
+        self._close_loop()
+        shutil.rmtree(self.data)
+
+    def run(
+        self,
+        route: str,
+        body: Json,
+        *,
+        plant: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        key: str | None = None,
+    ) -> RouteRun:
+        """Submits a case and waits for it. Raises `Refusal` if the intake refuses it."""
+        first = len(self.calls)
+        receipt = self.submit(route, body, plant=plant, headers=headers, key=key)
+        return RouteRun(CaseResult(receipt | self.wait(receipt)), self.calls[first:])
+
+    def submit(
+        self,
+        route: str,
+        body: Json,
+        *,
+        plant: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        key: str | None = None,
+    ) -> CaseResult:
+        named = body.get("plant_id") if isinstance(body, dict) else None
+        item, lowered = (new_id(), encode(body), key), {name.lower(): value for name, value in (headers or {}).items()}
+        return CaseResult(
+            self.ask("submit", plant or named, route=route, items=[item], headers=lowered, wait_s=0, batch=False)
+        )
+
+    def wait(self, case: Mapping[str, Json], within_s: float = PATIENCE_S) -> CaseResult:
+        """The case once it is final or parked, or once `within_s` have passed on the fake clock."""
+        end_s, step_s = self.loop.time() + within_s, 0.5
+        while True:
+            wait_s = max(0, min(step_s, end_s - self.loop.time()))
+            now = self.ask("await_cases", case["plant_id"], case_ids=[case["case_id"]], wait_s=wait_s, batch=False)
+            if now["state"] in FINAL or now["parked"] or wait_s < step_s:
+                return CaseResult(now)
+            step_s *= 2
+
+    def advance(self, ms: float) -> None:
+        """Lets time pass, and whatever is due in it happen."""
+        self.loop.run_until_complete(asyncio.sleep(ms / 1000))
+
+    def ask(self, operation: str, plant: str | None = None, **arguments: Json) -> Json:
+        """An operation behind the API, such as `breakers`, `alerts`, `cases`, or `redrive` with a `case_id`."""
+        status, value = self.loop.run_until_complete(
+            self.estate.ask(plant or next(iter(self._plants)), operation, **arguments)
+        )
+        if status >= 400:
+            raise Refusal(**value)
+        return copy(value)
+
+    def reload(self, conf: str | Path | Conf) -> None:
+        self._take(conf)
+        self.loop.run_until_complete(self._run_plants())
+
+    def crash(self) -> None:
+        """As a kill and a restart: whatever was not committed is lost."""
+        self.shard.close()
+        now_s = self.loop.time()
+        self.estate.abandon()
+        self._close_loop()
+        self.loop = FakeTimeLoop(lambda: self._real_calls > 0, now_s)
+        self.clock = Clock(START_S, self.loop.time, lambda: START_S + self.loop.time())
+        self.loop.run_until_complete(self._boot())
+
+    def _close_loop(self) -> None:
+        self.loop.run_until_complete(asyncio.sleep(0))
+        if left := asyncio.all_tasks(self.loop):
+            for task in left:
+                task.cancel()
+            self.loop.run_until_complete(asyncio.wait(left))
+        self.loop.run_until_complete(self.loop.shutdown_default_executor())
+        self.loop.close()
+
+    def _take(self, conf: str | Path | Conf) -> None:
+        self.conf = conf if isinstance(conf, Conf) else load(Path(conf))
+        if not self.conf.plants:
+            raise ValueError("the conf has no plant; add an empty file such as plants/acme.yaml")
+        for name in self.ports.keys() - self.conf.registry.ports.keys():
+            raise ValueError(unknown("port", name, self.conf.registry.ports))
+        self._plants = {plant_id: self._rehearsed(plant) for plant_id, plant in self.conf.plants.items()}
+
+    async def _boot(self) -> None:
+        self.shard = Shard(self.data / "store.mdb", map_bytes=16 << 30, in_test=True)
+        self.estate = Estate(Host(self.data, self.clock, self._random), self.conf.registry.supervision)
+        await self._run_plants()
+
+    async def _run_plants(self) -> None:
+        for plant_id in [*self._plants, *(self.estate.plants.keys() - self._plants.keys())]:
+            conf = self._plants.get(plant_id) or absent_plant(self.conf)
+            self.estate.run(plant_id, conf, partial(LmdbPlantStore, self.shard, plant_id, self.clock))
+        await asyncio.sleep(0)
+
+    def _rehearsed(self, plant: PlantConf) -> PlantConf:
+        return evolve(
+            plant, ports={name: evolve(spec, actor=self._stand_in(spec)) for name, spec in plant.ports.items()}
+        )
+
+    def _stand_in(self, spec: PortSpec) -> type:
+        rehearsal, given = self, self.ports.get(spec.name)
+        real: Any = given if isinstance(given, type) else spec.actor
+
+        def is_faked() -> bool:
+            return spec.name in rehearsal.ports and not isinstance(rehearsal.ports[spec.name], type)
+
+        class StandIn(real):  # type: ignore[misc]
+            __started = False
+
+            def start(self) -> None:
+                """Put off until the real port is called."""
+
+            def stop(self) -> Any:
+                return super().stop() if self.__started else None
+
+            async def handle(self, call: Call) -> Any:
+                rehearsal.calls.append(CallMade(spec.name, evolve(call), round(rehearsal.loop.time() * 1000)))
+                if is_faked():
+                    return await _outcome(partial(rehearsal._fake_reply, spec.name, call))
+                rehearsal._real_calls += 1
+                try:
+                    if not self.__started:
+                        await _outcome(super().start)
+                        self.__started = True
+                    return await _outcome(partial(super().handle, call))
+                finally:
+                    rehearsal._real_calls -= 1
+
+        assert issubclass(StandIn, PortActor)
+        return StandIn
+
+    def _fake_reply(self, port: str, call: Call) -> Any:
+        fake = self.ports[port]
+        if isinstance(fake, list) and fake and all(isinstance(item, Result) for item in fake):
+            self.ports[port] = fake[1:] or fake
+            return fake[0]
+        return fake(call) if callable(fake) else fake if isinstance(fake, Result) else ok(fake)
+
+
+async def _outcome(work: Callable[[], Any]) -> Any:
+    value = work()
+    return await value if inspect.isawaitable(value) else value

@@ -1,0 +1,236 @@
+"""Every reach into the internals of Thespian 4.0.1. Each has a test that fails if it moves."""
+
+import asyncio
+import hmac
+import itertools
+import logging
+import os
+import pickle
+import selectors
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+# Read at import. Without the first, Thespian aims a socket at a public address to learn its own.
+os.environ["THESPIAN_BASE_IPADDR"] = "127.0.0.1"
+os.environ["THESPIAN_MAX_PENDING_TRANSMITS"] = "100000"
+
+from thespian.actors import Actor, ActorAddress, ActorExitRequest, ActorSystem, ChildActorExited
+from thespian.system import simpleSystemBase, utilis
+from thespian.system.transport import IPBase, ReceiveEnvelope, TCPTransport, TransmitIntent, streamBuffer
+
+LOOPBACK = "127.0.0.1"
+MAX_FRAME_BYTES = 1 << 20
+_SIGNATURE_BYTES = 32
+_MAX_HEADER_BYTES = 12
+
+_tcp: Any = TCPTransport
+_root_logger = logging.root, logging.Logger.manager
+_finish_incoming = _tcp.TCPTransport._finishIncoming
+
+Endpoint = tuple[str, int]
+
+
+# The wire.
+
+
+class SignedPickle:
+    """Thespian unpickles whatever arrives. This refuses a frame first, unless it bears the node's signature."""
+
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+
+    def dumps(self, message: object) -> bytes:
+        data = pickle.dumps(message)
+        return hmac.digest(self._key, data, "sha256") + data
+
+    def loads(self, frame: bytes) -> object:
+        data = memoryview(frame)[_SIGNATURE_BYTES:]
+        if not hmac.compare_digest(frame[:_SIGNATURE_BYTES], hmac.digest(self._key, data, "sha256")):
+            raise ValueError("unsigned frame")
+        return pickle.loads(data)
+
+
+class _BoundedBuffer(streamBuffer.ReceiveBuffer):  # type: ignore[misc]
+    """The stock buffer takes in any declared length before the signature can be checked."""
+
+    def addMore(self, data: bytes) -> None:
+        super().addMore(data)
+        if len(self._buf) > _MAX_HEADER_BYTES if self._size is None else not 0 < self._size <= MAX_FRAME_BYTES:
+            raise ValueError("oversized frame")
+
+
+def _keep_one_way(transport: Any, incoming: Any, sender: ActorAddress) -> None:
+    """Thespian would send on a socket that its peer opened. Two large frames that cross on one socket deadlock."""
+    incoming.fromAddress = ActorAddress(("incoming", incoming.socket.fileno()))
+    _finish_incoming(transport, incoming, sender)
+
+
+def start_system(log_file: Path) -> ActorSystem:
+    """A process-based actor system of its own: on loopback, on a free port, and deaf to frames that it did not sign."""
+    codec = _tcp.serializer = SignedPickle(os.urandom(32))
+    _tcp.ackMsg = streamBuffer.toSendBuffer(streamBuffer.ackPacket, codec.dumps)
+    _tcp.ackDataErrMsg = streamBuffer.toSendBuffer(streamBuffer.ackDataErrPacket, codec.dumps)
+    _tcp.ReceiveBuffer = _BoundedBuffer
+    _tcp.TCPTransport._finishIncoming = _keep_one_way
+    IPBase.IPActorAddress.bindArgs = property(lambda address: ((LOOPBACK, address.sockname[1]),))
+    utilis._thesplog_file, utilis._thesplog_old_file = str(log_file), f"{log_file}.old"
+    with socket.socket() as reserved:  # bound but not listening, so that only the admin can take the port meanwhile
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind((LOOPBACK, 0))
+        quiet = {"version": 1, "disable_existing_loggers": False}
+        return ActorSystem("multiprocTCPBase", {"Admin Port": reserved.getsockname()[1]}, quiet, transientUnique=True)
+
+
+def detach(system: ActorSystem) -> None:
+    """Closes the launcher's own listener, which nothing would ever read again."""
+    system._systemBase.transport.close()
+
+
+def restore_logging() -> None:
+    """Thespian gives each child a root logger that forwards to a process of its own."""
+    logging.root, logging.Logger.manager = _root_logger
+    logging.Logger.root = logging.root
+
+
+class Born:
+    """A process actor's first message."""
+
+
+class NewbornActor(Actor):
+    """Gets `Born` at once. A greeting from its parent would be lost if its port was once a dead child's."""
+
+    @property
+    def _myRef(self) -> Any:
+        return self.__manager
+
+    @_myRef.setter
+    def _myRef(self, manager: Any) -> None:
+        self.__manager = manager
+        manager.transport._incomingEnvelopes.append(ReceiveEnvelope(manager._parentAddr, Born()))
+
+
+def fork_actor(parent: Actor, actor: type[Actor], requirements: dict[str, object]) -> int:
+    """Starts a child process, and returns its pid. It inherits `requirements` as they are, with no pickling."""
+    known = len(getattr(parent._myRef, "_child_procs", ()))
+    parent.createActor(actor, requirements)
+    if len(children := getattr(parent._myRef, "_child_procs", [])) == known:
+        raise OSError("the process could not be started")
+    return int(children[-1].childProc.pid)
+
+
+def endpoint_of(address: ActorAddress) -> Endpoint:
+    host, port = address.addressDetails.sockname
+    return host, port
+
+
+def address_of(endpoint: Endpoint) -> ActorAddress:
+    address: ActorAddress = _tcp.TCPTransport.getAddressFromString(tuple(endpoint))
+    return address
+
+
+def transmit(actor: Actor, target: ActorAddress, message: object, done: Callable[[bool], None]) -> None:
+    """As `actor.send`, and then tells `done` whether the peer acknowledged the message."""
+    intent = TransmitIntent(target, message, onSuccess=lambda *_: done(True), onError=lambda *_: done(False))
+    actor._myRef.transport.scheduleTransmit(None, intent)
+
+
+def share_thread(loop: asyncio.AbstractEventLoop) -> None:
+    """Runs `loop` whenever this process's Thespian transport would sleep.
+
+    With a thread each, the two would wait for the GIL at each of a frame's twenty or so system calls.
+    """
+    last_turn_s = 0.0
+
+    class Selector(selectors.EpollSelector):
+        def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+            nonlocal last_turn_s
+            ready = super().select(0)
+            if (ready or timeout == 0) and time.monotonic() - last_turn_s < 0.02:
+                return ready
+            loop.add_reader(self.fileno(), loop.stop)
+            timer = None if timeout is None or timeout > 60 else loop.call_later(timeout, loop.stop)
+            loop.run_forever()
+            loop.remove_reader(self.fileno())
+            if timer:
+                timer.cancel()
+            last_turn_s = time.monotonic()
+            return super().select(0)
+
+    _tcp.selectors = SimpleNamespace(**vars(selectors) | {"DefaultSelector": Selector})
+
+
+# Actors inside a worker.
+
+
+class _Address(ActorAddress):
+    actor: Any
+
+
+class _Ref(simpleSystemBase.ActorRef):  # type: ignore[misc]
+    def __init__(self, base: "LoopBase", parent: "_Ref | None", address: _Address, actor: Actor) -> None:
+        super().__init__(base.system, parent, address, actor)
+        self._base = base
+        self.children: list[_Address] = []
+
+    def actor_send(self, target: ActorAddress, message: object) -> None:
+        self._base.actor_send(self._addr, target, message)
+
+    def createActor(self, actor: type[Actor], *_: object, **__: object) -> ActorAddress:
+        return self._base.create(actor, self)
+
+
+class LoopBase(simpleSystemBase.ActorSystemBase):  # type: ignore[misc]
+    """The in-process base, drained by the running asyncio loop. Unlike the stock one, it forgets dead actors."""
+
+    def __init__(self, orphan_exited: Callable[[ActorAddress], None]) -> None:
+        system = ActorSystem("simpleSystemBase", logDefs=False, transientUnique=True)
+        super().__init__(system, logDefs=False)
+        system._systemBase = self
+        self._loop = asyncio.get_running_loop()
+        self._mail: deque[tuple[Any, Any, object]] = deque()
+        self._draining = False
+        self._numbers = itertools.count()
+        self._orphan_exited = orphan_exited
+
+    def create(self, kind: type[Actor], parent: _Ref | None = None) -> ActorAddress:
+        address = _Address(f"/A~{next(self._numbers)}")
+        address.actor = kind()
+        address.actor._myRef = self.actorRegistry[address.actorAddressString] = _Ref(
+            self, parent, address, address.actor
+        )
+        if parent:
+            parent.children.append(address)
+        return address
+
+    def actor_send(self, sender: ActorAddress | None, target: ActorAddress, message: object) -> None:
+        self._mail.append((sender, target, message))
+        if not self._draining:
+            self._draining = True
+            self._loop.call_soon(self._drain)
+
+    def _drain(self) -> None:
+        mail = self._mail
+        try:
+            while mail:
+                sender, target, message = mail.popleft()
+                target.actor.receiveMessage(message, sender)
+                if type(message) is ActorExitRequest:
+                    self._bury(target)
+        finally:
+            self._draining = False
+
+    def _bury(self, address: _Address) -> None:
+        if (ref := self.actorRegistry.pop(address.actorAddressString, None)) is None:
+            return
+        for child in reversed(ref.children):
+            self.actor_send(address, child, ActorExitRequest())
+        if ref.parent is None:
+            self._loop.call_soon(self._orphan_exited, address)
+        else:
+            ref.parent.children.remove(address)
+            self.actor_send(address, ref.parent.address, ChildActorExited(address))

@@ -1,0 +1,99 @@
+"""The worker: a process that owns some of the store's shards, and runs their plants."""
+
+import asyncio
+import os
+from functools import partial
+
+from recloser.actors.envelopes import Ask
+from recloser.actors.interrupts import Watchdog
+from recloser.actors.plant import Host
+from recloser.actors.values import Json, encode
+from recloser.ports.store.plant import LmdbPlantStore, plants_in
+from recloser.supervision.conf.loader import absent_plant
+from recloser.supervision.estate import Estate
+from recloser.supervision.frames import Announce, Drain, Gone, Request, Response, Spawned
+from recloser.supervision.process import LoopProcess
+from recloser.supervision.remote_port import PortProcesses
+from recloser.supervision.thespian_seams import Endpoint
+
+CAREFUL_MS = 60_000
+"""For this long after a worker's death, its successor commits each lease before running it."""
+
+
+class Worker(LoopProcess):
+    async def start(self) -> None:
+        boot, settings = self.boot, self.conf.registry
+        mine = range(self.given["index"], boot.folder.shards, boot.workers)
+        self._shards = {number: boot.folder.own(number, settings.store.map_bytes) for number in mine}
+        self._processes = PortProcesses(self)
+        host = Host(boot.folder.path, boot.clock, announce=self._announce, port_processes=self._processes)
+        host.careful_until_ms = boot.clock.now_ms() + CAREFUL_MS if self.given["after_crash"] else 0
+        self._estate = Estate(host, settings.supervision)
+        self._watchdog = Watchdog()
+        for number, shard in self._shards.items():
+            shard.on_change = partial(self._store_changed, number)
+        self.reconfigure()
+        await asyncio.sleep(0)
+
+    def reconfigure(self) -> None:
+        boot, estate = self.boot, self._estate
+        estate.policy = self.conf.registry.supervision
+        stored = (plant_id for shard in self._shards.values() for plant_id in plants_in(shard))
+        for plant_id in sorted({*self.conf.plants, *stored, *estate.plants}):
+            if shard := self._shards.get(boot.folder.shard_of(plant_id)):
+                conf = self.conf.plants.get(plant_id) or absent_plant(self.conf)
+                estate.run(plant_id, conf, partial(LmdbPlantStore, shard, plant_id, boot.clock))
+
+    def beat(self) -> None:
+        super().beat()
+        self._watchdog.feed(self.conf.registry.supervision.heartbeat_timeout_ms / 1000 * 0.4)
+
+    def received(self, envelope: object, peer: Endpoint) -> None:
+        if type(envelope) is Request:
+            ask = Ask(envelope.operation, envelope.arguments, partial(self._respond, peer, envelope.id))
+            if envelope.plant_id:
+                self._estate.take(envelope.plant_id, ask)
+            else:
+                self.spawn(self._answer_for_all(ask))
+        elif isinstance(envelope, Spawned | Gone | Response):
+            self._processes.received(envelope, peer)
+        elif isinstance(envelope, Drain):
+            self.spawn(self._drain(envelope.within_ms))
+
+    def _respond(self, peer: Endpoint, request_id: int, status: int, value: Json) -> None:
+        self.post(peer, Response(request_id, status, encode(value)))
+
+    async def _answer_for_all(self, ask: Ask) -> None:
+        """One query, put to each of this worker's plants, or to those named in `plants`."""
+        estate, arguments = self._estate, dict(ask.arguments)
+        if ask.operation == "health":
+            return ask.reply(200, {"shards_down": [shard.name for shard in self._shards.values() if shard.down]})
+        wanted = arguments.pop("plants", None)
+        names = [name for name in (estate.plants if wanted is None else wanted) if name in estate.plants]
+        replies = await asyncio.gather(*(estate.ask(name, ask.operation, **arguments) for name in names))
+        found = {name: value for name, (status, value) in zip(names, replies, strict=True) if status == 200}
+        if ask.operation == "tree":
+            found = {name: [self._plant_row(name), *found.get(name, ())] for name in names}
+        return ask.reply(200, found)
+
+    def _plant_row(self, plant_id: str) -> Json:
+        restarts = self._estate.restarts[plant_id]
+        row = {"path": "", "kind": "plant", "plant_id": plant_id, "pid": os.getpid(), "restarts": restarts.count}
+        return row | {"state": restarts.state(self._estate.is_up(plant_id))}
+
+    def _announce(self, alert: dict[str, Json]) -> None:
+        self.post(self.parent, Announce(alert))
+
+    def _store_changed(self, number: int) -> None:
+        shard = self._shards[number]
+        for plant_id in self._estate.plants:
+            if self.boot.folder.shard_of(plant_id) == number:
+                self._estate.store_changed(plant_id)
+        message = f"{shard.name} cannot be written: {shard.down}" if shard.down else None
+        self._announce({"plant_id": None, "kind": "store_down", "subject": shard.name, "message": message})
+
+    async def _drain(self, within_ms: int) -> None:
+        await self._estate.drain(within_ms)
+        while not self._processes.all_gone:  # the node supervisor bounds this
+            await asyncio.sleep(0.005)
+        await self.leave()

@@ -1,0 +1,43 @@
+import itertools
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.harness.confs import write_conf
+from tests.harness.node import Node
+from tests.harness.service import Service
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def conf(tmp_path):
+    """Writes the test's conf folder, or rewrites files in it. Takes what `write_conf` takes."""
+    return lambda *arguments, **options: write_conf(tmp_path / "conf", *arguments, **options)
+
+
+@pytest.fixture
+def service():
+    with Service() as running:
+        yield running
+
+
+@pytest.fixture
+def start_node(tmp_path):
+    """Starts a node on a new data folder. It is killed when the test ends, and its log is shown if the test fails."""
+    numbers, nodes = itertools.count(), []
+    with ExitStack() as stack:
+
+        def start(conf, *arguments, data=None, **options):
+            nodes.append(
+                stack.enter_context(Node(conf, data or tmp_path / f"data{next(numbers)}", *arguments, **options))
+            )
+            return nodes[-1]
+
+        yield start
+    for node in nodes:
+        print(node.log[-20_000:])
