@@ -23,7 +23,7 @@ bench: $(VENV)/.dev
 
 # Needs uv.
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --extra dev setup.cfg -o requirements.lock
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras setup.cfg -o requirements.lock
 
 $(VENV)/.runtime: setup.cfg requirements.lock
 	@echo "Setting up $(VENV) ..."

@@ -52,8 +52,14 @@ async def deliver(run: Run, path: str, intent: Intent, *, fresh: bool = False) -
     case.unsettled.remove(path)
     if not case.unsettled:
         case.state = "queued"
-    cases.save(case)
     return entry
+
+
+def forget_settled(run: Run) -> None:
+    """A case's record is not rewritten when a side effect settles, so after a crash it may lag behind its journal."""
+    case = run.case
+    case.unsettled = [path for path in case.unsettled if run.recall(path) is None]
+    case.state = "terminalizing" if case.unsettled else "queued"
 
 
 def _seal(intent: Intent) -> bytes:

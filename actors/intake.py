@@ -17,7 +17,7 @@ from recloser.actors.plant import Plant
 from recloser.actors.routes import Route
 from recloser.actors.segments.keys import hashed_key, key_of
 from recloser.actors.store import Damaged
-from recloser.actors.values import BadValue, Json, digest, over_limit, parse, settle
+from recloser.actors.values import BadValue, Json, digest, encode, over_limit, parse, settle
 
 log = logging.getLogger("recloser")
 
@@ -66,7 +66,7 @@ def accept(plant: Plant, route_name: str, item: Item, headers: dict[str, str]) -
     pin(plant, route.version, route.source)
     pin(plant, plant.conf.settings_version, plant.conf.settings)
     lines.join(plant, case)
-    plant.store.cases.add(case, body, headers)
+    plant.store.cases.add(case, encode(body), headers)
     if ledger_key:
         plant.store.table("intake").put(ledger_key, [case.id, content])
     plant.tally["accepted", route.name] += 1

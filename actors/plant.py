@@ -11,6 +11,7 @@ from attrs import Factory, define, field, frozen
 from thespian.actors import ActorAddress
 
 from recloser.actors.clock import Clock
+from recloser.actors.eager import Starter
 from recloser.actors.policy import DAY_MS, Limits, Policy, between
 from recloser.actors.secrets import Scrubber
 from recloser.actors.store import PlantStore
@@ -80,6 +81,9 @@ class Host:
     """Until then, a lease is committed before it runs, so that a case which kills the worker can be found."""
     suspect_turn: asyncio.Lock = Factory(asyncio.Lock)
     draining: bool = False
+    starter: Starter = Factory(Starter)
+    deliver: Callable[[], None] = lambda: None
+    """Delivers the mail that waits, now and not at the loop's next turn."""
     port_processes: object = None
     """What starts the processes of isolated ports. With none, they run in place."""
 

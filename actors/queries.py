@@ -89,8 +89,10 @@ def alerts(plant: Plant) -> Json:
 
 def summary(plant: Plant) -> Json:
     counts = dict(plant.store.cases.counts())
-    running = sum(run.case.state == "queued" for run in plant.runs.values())
-    counts |= {"running": running, "queued": counts.get("queued", 0) - running}
+    for case in (run.case for run in plant.runs.values()):
+        if case.filed and case.state == "queued":
+            counts[case.filed.state] -= 1
+            counts["running"] = counts.get("running", 0) + 1
     return {
         "plant_id": plant.id,
         "mode": plant.conf.options.mode,

@@ -77,6 +77,7 @@ class CaseRunner(PlantActor):
         call_id, answer = next(_call_ids), self._loop.create_future()
         if self._tell(f"breaker/{port}", Attempt(call_id, call)):
             self._calls[call_id] = port, answer
+            self._plant.host.deliver()
         else:
             answer.set_result(retryable(PORT_DOWN, "the port's breaker is waiting to be restarted", maybe_done=False))
         return call_id, answer

@@ -40,7 +40,9 @@ class Table(Protocol):
 
 class Cases(Protocol):
     def load(self, case_id: str) -> Case | None: ...
-    def add(self, case: Case, body: Json, headers: dict[str, str]) -> None: ...
+    def add(self, case: Case, body: bytes, headers: dict[str, str]) -> None:
+        """`body` is JSON text."""
+
     def save(self, case: Case) -> None:
         """Also moves the case in the queue and in every other index."""
 
@@ -53,7 +55,7 @@ class Cases(Protocol):
         """Newest first."""
 
     def counts(self) -> dict[str, int]:
-        """Cases by state, and the totals `parked`, `open` and `open_bytes`."""
+        """Cases by state, and the totals `parked`, `open`, `open_bytes` and `journaled`."""
 
 
 class Queue(Protocol):

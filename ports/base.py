@@ -99,15 +99,17 @@ class PortActor(PlantActor):
     def _starting(self) -> None:
         attach(self, self._plant, self._port)
         self.__name = self._port
-        self.__in_hand: dict[int, tuple[asyncio.Task[None], asyncio.TimerHandle, ActorAddress]] = {}
+        self.__in_hand: dict[int, tuple[asyncio.Task[None] | None, asyncio.TimerHandle | None, ActorAddress]] = {}
         self.__start_turn = asyncio.Lock()
         self.__started = self.__retiring = False
 
     def _receive_envelope(self, message: object, sender: ActorAddress) -> None:
         if type(message) is Attempt:
-            deadline_s = message.call.deadline_ms / 1000
-            timer = self._loop.call_later(deadline_s, self.__overdue, message, self._loop.time() + deadline_s)
-            self.__in_hand[message.id] = self._loop.create_task(self.__serve(message)), timer, sender
+            self.__in_hand[message.id] = None, None, sender
+            if task := self._plant.host.starter.start(self._loop, self.__serve(message)):
+                deadline_s = message.call.deadline_ms / 1000
+                timer = self._loop.call_later(deadline_s, self.__overdue, message, self._loop.time() + deadline_s)
+                self.__in_hand[message.id] = task, timer, sender
         elif type(message) is Abandon:
             self.__drop(message.id)
         elif type(message) is Retire:
@@ -126,10 +128,11 @@ class PortActor(PlantActor):
     def __drop(self, call_id: int, answer: Answer | None = None) -> None:
         if held := self.__in_hand.pop(call_id, None):
             task, timer, caller = held
-            timer.cancel()
+            if timer:
+                timer.cancel()
             if answer:
                 self._post(caller, answer)
-            if answer is None or answer.result.kind == "timeout":
+            if task and (answer is None or answer.result.kind == "timeout"):
                 task.cancel()
         if self.__retiring and not self.__in_hand:
             self._exit()
@@ -145,7 +148,7 @@ class PortActor(PlantActor):
         try:
             if not self.__started:
                 await self.__start()
-            result = sealed(await _settled(self.handle(call)), call, self._plant.conf)
+            result = sealed(await self.handle(call), call, self._plant.conf)  # type: ignore[misc]
         except BaseException as error:
             if attempt.id not in self.__in_hand:
                 return

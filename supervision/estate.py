@@ -26,6 +26,7 @@ class Estate:
         self.restarts: defaultdict[str, Restarts] = defaultdict(Restarts)
         self._supervisors: dict[str, ActorAddress] = {}
         self._base = LoopBase(self._supervisor_exited)
+        host.deliver = self._base.deliver
         self._closed = False
 
     def run(self, plant_id: str, conf: PlantConf, store: Callable[[], PlantStore]) -> None:

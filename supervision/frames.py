@@ -133,6 +133,8 @@ class Outbox:
     def __init__(self) -> None:
         self.envelopes: list[object] = []
         self.busy = False
+        self.overdue = False
+        """More is to go as soon as the frame in flight is acknowledged."""
         self._link, self._number = int.from_bytes(os.urandom(8)), 0
         self._unsent = memoryview(b"")
 

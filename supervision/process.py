@@ -28,6 +28,8 @@ from recloser.supervision.thespian_seams import Born, Endpoint, NewbornActor
 log = logging.getLogger("recloser")
 
 HEARTBEATS_PER_TIMEOUT = 8
+LINGER_PER_REQUEST_S = 40e-6
+MAX_LINGER_S = 0.006
 
 
 @frozen
@@ -68,8 +70,9 @@ class ProcessActor(NewbornActor):
                 self.parent = thespian_seams.endpoint_of(sender)
                 self._reclaim()
                 self.born()
-            for peer in list(self._outboxes):
-                self._send_next(peer)
+            if self.may_send():
+                for peer in list(self._outboxes):
+                    self._send_next(peer)
         except BaseException as error:
             self.die(error)
         return ThespianWatch(list(self.watched))
@@ -89,6 +92,9 @@ class ProcessActor(NewbornActor):
 
     def woken(self, payload: object) -> None:
         """A `wakeupAfter` is due."""
+
+    def may_send(self) -> bool:
+        return True
 
     def unreachable(self, peer: Endpoint) -> None:
         """What was posted to this peer and not yet acknowledged is lost."""
@@ -116,7 +122,9 @@ class ProcessActor(NewbornActor):
 
     def _send_next(self, peer: Endpoint) -> None:
         address, outbox = self._outboxes[peer]
+        outbox.overdue = outbox.busy
         if not outbox.busy and (frame := outbox.next_frame()):
+            outbox.overdue = not frame.last or bool(outbox.envelopes)
             outbox.busy = True
             thespian_seams.transmit(self, address, frame, partial(self._sent, peer, outbox))
 
@@ -124,7 +132,8 @@ class ProcessActor(NewbornActor):
         outbox.busy = False
         if peer in self._outboxes and self._outboxes[peer][1] is outbox:
             if acknowledged:
-                self._send_next(peer)
+                if outbox.overdue:
+                    self._send_next(peer)
             else:
                 del self._outboxes[peer]
                 self.unreachable(peer)
@@ -138,6 +147,9 @@ class ProcessActor(NewbornActor):
 
 class LoopProcess(ProcessActor):
     """A process whose work runs on an asyncio loop. Its heartbeat comes from that loop, so a stuck loop shows."""
+
+    in_hand = 0
+    """Requests that are not yet answered."""
 
     def born(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -185,12 +197,26 @@ class LoopProcess(ProcessActor):
         super().post(peer, envelope)
         if not self._rung:
             self._rung = True
-            os.eventfd_write(self._bell, 1)
+            if linger_s := self.linger_s():
+                self.loop.call_later(linger_s, os.eventfd_write, self._bell, 1)
+            else:
+                os.eventfd_write(self._bell, 1)
+
+    def linger_s(self) -> float:
+        """How long a frame or a commit waits for company. Each costs about as much as a whole case.
+
+        It grows with the requests in hand, so a lone case never waits, and the wait never caps the rate.
+        """
+        linger_s = min(MAX_LINGER_S, self.in_hand * LINGER_PER_REQUEST_S)
+        return linger_s if linger_s >= 0.001 else 0
 
     def readable(self, descriptors: list[int]) -> None:
-        if self._rung:
+        if self._rung and self._bell in descriptors:
             self._rung = False
             os.eventfd_read(self._bell)
+
+    def may_send(self) -> bool:
+        return not self._rung
 
     def arrived(self, envelopes: list[object], peer: Endpoint) -> None:
         self.loop.call_soon(self._hand_over, envelopes, peer)

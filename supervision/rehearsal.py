@@ -20,6 +20,7 @@ from recloser.actors.mistakes import unknown
 from recloser.actors.plant import Host, PlantConf, PortSpec
 from recloser.actors.values import Json, copy, encode
 from recloser.ports.base import PortActor
+from recloser.ports.store.committer import InlineCommitter
 from recloser.ports.store.plant import LmdbPlantStore
 from recloser.ports.store.shard import Shard
 from recloser.supervision.conf.loader import absent_plant, load
@@ -189,7 +190,7 @@ class Rehearsal:
         self._plants = {plant_id: self._rehearsed(plant) for plant_id, plant in self.conf.plants.items()}
 
     async def _boot(self) -> None:
-        self.shard = Shard(self.data / "store.mdb", map_bytes=16 << 30, in_test=True)
+        self.shard = Shard(self.data / "store.mdb", InlineCommitter(), map_bytes=16 << 30, sync=False)
         self.estate = Estate(Host(self.data, self.clock, self._random), self.conf.registry.supervision)
         await self._run_plants()
 

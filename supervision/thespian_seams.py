@@ -11,6 +11,7 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -175,10 +176,8 @@ class _Ref(simpleSystemBase.ActorRef):  # type: ignore[misc]
     def __init__(self, base: "LoopBase", parent: "_Ref | None", address: _Address, actor: Actor) -> None:
         super().__init__(base.system, parent, address, actor)
         self._base = base
+        self.actor_send = partial(base.actor_send, address)
         self.children: list[_Address] = []
-
-    def actor_send(self, target: ActorAddress, message: object) -> None:
-        self._base.actor_send(self._addr, target, message)
 
     def createActor(self, actor: type[Actor], *_: object, **__: object) -> ActorAddress:
         return self._base.create(actor, self)
@@ -193,7 +192,7 @@ class LoopBase(simpleSystemBase.ActorSystemBase):  # type: ignore[misc]
         system._systemBase = self
         self._loop = asyncio.get_running_loop()
         self._mail: deque[tuple[Any, Any, object]] = deque()
-        self._draining = False
+        self._scheduled = False
         self._numbers = itertools.count()
         self._orphan_exited = orphan_exited
 
@@ -209,20 +208,24 @@ class LoopBase(simpleSystemBase.ActorSystemBase):  # type: ignore[misc]
 
     def actor_send(self, sender: ActorAddress | None, target: ActorAddress, message: object) -> None:
         self._mail.append((sender, target, message))
-        if not self._draining:
-            self._draining = True
-            self._loop.call_soon(self._drain)
+        if not self._scheduled:
+            self._scheduled = True
+            self._loop.call_soon(self._take_turn)
 
-    def _drain(self) -> None:
+    def deliver(self) -> None:
+        """Not for an actor's handler to call: mail is delivered one message at a time."""
         mail = self._mail
+        while mail:
+            sender, target, message = mail.popleft()
+            target.actor.receiveMessage(message, sender)
+            if type(message) is ActorExitRequest:
+                self._bury(target)
+
+    def _take_turn(self) -> None:
         try:
-            while mail:
-                sender, target, message = mail.popleft()
-                target.actor.receiveMessage(message, sender)
-                if type(message) is ActorExitRequest:
-                    self._bury(target)
+            self.deliver()
         finally:
-            self._draining = False
+            self._scheduled = False
 
     def _bury(self, address: _Address) -> None:
         if (ref := self.actorRegistry.pop(address.actorAddressString, None)) is None:

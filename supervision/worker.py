@@ -8,6 +8,7 @@ from recloser.actors.envelopes import Ask
 from recloser.actors.interrupts import Watchdog
 from recloser.actors.plant import Host
 from recloser.actors.values import Json, encode
+from recloser.ports.store.committer import Committer
 from recloser.ports.store.plant import LmdbPlantStore, plants_in
 from recloser.supervision.conf.loader import absent_plant
 from recloser.supervision.estate import Estate
@@ -24,7 +25,8 @@ class Worker(LoopProcess):
     async def start(self) -> None:
         boot, settings = self.boot, self.conf.registry
         mine = range(self.given["index"], boot.folder.shards, boot.workers)
-        self._shards = {number: boot.folder.own(number, settings.store.map_bytes) for number in mine}
+        committer = Committer(self.linger_s)
+        self._shards = {number: boot.folder.own(number, committer, settings.store.map_bytes) for number in mine}
         self._processes = PortProcesses(self)
         host = Host(boot.folder.path, boot.clock, announce=self._announce, port_processes=self._processes)
         host.careful_until_ms = boot.clock.now_ms() + CAREFUL_MS if self.given["after_crash"] else 0
@@ -50,6 +52,7 @@ class Worker(LoopProcess):
 
     def received(self, envelope: object, peer: Endpoint) -> None:
         if type(envelope) is Request:
+            self.in_hand += 1
             ask = Ask(envelope.operation, envelope.arguments, partial(self._respond, peer, envelope.id))
             if envelope.plant_id:
                 self._estate.take(envelope.plant_id, ask)
@@ -61,6 +64,7 @@ class Worker(LoopProcess):
             self.spawn(self._drain(envelope.within_ms))
 
     def _respond(self, peer: Endpoint, request_id: int, status: int, value: Json) -> None:
+        self.in_hand -= 1
         self.post(peer, Response(request_id, status, encode(value)))
 
     async def _answer_for_all(self, ask: Ask) -> None:

@@ -74,7 +74,7 @@ class _Spread:
     def __init__(self, branches: Branches, fan_in: FanIn, scope: Scope, path: str, lanes: int) -> None:
         self._branches, self._fan_in, self._scope, self._path, self._lanes = branches, fan_in, scope, path, lanes
         self._next = 0
-        self._open_lanes = lanes
+        self._open_lanes = 1
         self._timeout: Timeout | None = None
         self._outer: Expired | None = None
         self._owed = lanes
@@ -84,23 +84,39 @@ class _Spread:
         run = self._scope.run
         timer = self._arm(timeout_ms) if timeout_ms else None
         self._owed = max(self._lanes, run.recall(self._path + STARTED) or 0)
-        run.busier(self._lanes - 1)
-        others = [run.loop.create_task(self._lane()) for _ in range(self._lanes - 1)]
         try:
-            await self._lane()
-            for lane in others:
-                await lane
-        except BaseException:
-            for lane in others:
-                lane.cancel()
-            await asyncio.gather(*others, return_exceptions=True)
-            raise
+            await (self._lane() if self._lanes == 1 else self._side_by_side())
         finally:
             self._branches.close()
             if timer:
                 timer.cancel()
         if self._outer:
             raise self._outer
+
+    async def _side_by_side(self) -> None:
+        """A further lane opens only when the one before it has to wait."""
+        run = self._scope.run
+        waiting: list[asyncio.Task[None]] = []
+        try:
+            while len(waiting) < self._lanes:
+                self._open_lanes += 1
+                run.busier(1)
+                if not (lane := run.plant.host.starter.start(run.loop, self._lane())):
+                    break
+                waiting.append(lane)
+            self._close_lane()
+            if waiting:
+                await asyncio.gather(*waiting)
+        except BaseException:
+            for lane in waiting:
+                lane.cancel()
+            await asyncio.gather(*waiting, return_exceptions=True)
+            raise
+
+    def _close_lane(self) -> None:
+        self._open_lanes -= 1
+        if self._open_lanes:  # the last lane hands its turn back to the parent
+            self._scope.run.busier(-1)
 
     def _arm(self, timeout_ms: int) -> asyncio.TimerHandle:
         scope, run = self._scope, self._scope.run
@@ -129,9 +145,7 @@ class _Spread:
                     self._outer = expiry
             if index % BRANCHES_PER_TURN == BRANCHES_PER_TURN - 1:
                 await asyncio.sleep(0)
-        self._open_lanes -= 1
-        if self._open_lanes:  # the last lane hands its turn back to the parent
-            self._scope.run.busier(-1)
+        self._close_lane()
 
     def _take(self) -> tuple[Step, Exchange] | None:
         if self._next >= self._owed and (self._fan_in.halted or self._outer):

@@ -3,7 +3,6 @@
 from recloser.actors.store import Damaged
 from recloser.actors.values import Json
 from recloser.ports.store import keys
-from recloser.ports.store.cases import counters
 from recloser.ports.store.keys import pack, unpack
 from recloser.ports.store.shard import Shard
 
@@ -30,7 +29,7 @@ class LmdbCache:
         self.delete(key)
         if len(data) > max_bytes:
             return
-        counts = counters(self._shard, self._counts)
+        counts = self._shard.counters(self._counts)
 
         def is_full() -> bool:
             return counts.get("entries", 0) >= max_entries or counts.get("bytes", 0) + len(data) > max_bytes
@@ -56,6 +55,5 @@ class LmdbCache:
             self._count(-1, -len(data))
 
     def _count(self, entries: int, size: int) -> None:
-        counts = counters(self._shard, self._counts)
+        counts = self._shard.counters(self._counts, changing=True)
         counts.update(entries=counts.get("entries", 0) + entries, bytes=counts.get("bytes", 0) + size)
-        self._shard.put(self._counts, pack(counts))

@@ -1,9 +1,11 @@
 """Case records, and the indexes that are written in the same commit: the queue above all."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from operator import attrgetter
 
 import attrs
+import orjson
 
 from recloser.actors.cases import FINAL, STATES, Case, Filed, State
 from recloser.actors.store import Damaged
@@ -14,14 +16,6 @@ from recloser.ports.store.shard import Shard
 
 _stored_fields = attrgetter(*(field.name for field in attrs.fields(Case) if field.init))
 _ID_LENGTH = 32
-
-
-def counters(shard: Shard, key: bytes) -> dict[str, int]:
-    """The live dictionary stored at `key`. Whoever changes it puts it back."""
-    if (counts := shard.cached.get(key)) is None:
-        data = shard.get(key)
-        counts = shard.cached[key] = unpack(data) if data else {}
-    return counts
 
 
 class LmdbCases:
@@ -43,7 +37,7 @@ class LmdbCases:
         case.filed = _filing(case)
         return case
 
-    def add(self, case: Case, body: Json, headers: dict[str, str]) -> None:
+    def add(self, case: Case, body: bytes, headers: dict[str, str]) -> None:
         self._shard.put(self._cases + case.id.encode() + keys.INPUT, pack([body, headers]))
         self.save(case)
 
@@ -69,8 +63,9 @@ class LmdbCases:
 
     def input(self, case_id: str) -> tuple[Json, dict[str, str]]:
         match unpack(self._shard.get(self._cases + case_id.encode() + keys.INPUT) or NOTHING):
-            case [body, dict(headers)]:
-                return body, headers
+            case [bytes(body), dict(headers)]:
+                with suppress(orjson.JSONDecodeError):
+                    return orjson.loads(body), headers
         raise Damaged(f"the input of case {case_id} is missing or has the wrong shape")
 
     def ids(self, state: str | None, before: str | None) -> Iterator[str]:
@@ -84,7 +79,7 @@ class LmdbCases:
             yield start.decode()
 
     def counts(self) -> dict[str, int]:
-        return counters(self._shard, self._counts)
+        return self._shard.counters(self._counts)
 
     def _by_state(self, state: str) -> bytes:
         return self._plant + keys.STATE + state.encode() + b"\0"
@@ -93,7 +88,7 @@ class LmdbCases:
         old, case.filed = case.filed, new
         if old == new:
             return
-        put, name, counts = self._shard.put, case.id.encode(), self.counts()
+        put, name, counts = self._shard.put, case.id.encode(), self._shard.counters(self._counts, changing=True)
         if old:
             for key in self.index_keys(old, name):
                 put(key, None)
@@ -105,7 +100,6 @@ class LmdbCases:
                 note = pack([case.route, case.size, case.serial, case.ticket])
                 put(self._plant + keys.READY + new.rank.to_bytes(8) + name, note)
             _count(counts, new, case.size, 1)
-        put(self._counts, pack(counts))
 
     def index_keys(self, filed: Filed, name: bytes) -> list[bytes]:
         plant = self._plant

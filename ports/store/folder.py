@@ -10,6 +10,7 @@ from pathlib import Path
 
 from recloser.actors.clock import Clock
 from recloser.actors.files import make_folder, sync_folder, write_durably
+from recloser.ports.store.committer import Committer
 from recloser.ports.store.keys import FORMAT_VERSION
 from recloser.ports.store.shard import Shard
 
@@ -58,11 +59,11 @@ class DataFolder:
     def file_of(self, shard: int | str) -> Path:
         return _file_of(self.path, shard)
 
-    def own(self, shard: int | str, map_bytes: int) -> Shard:
+    def own(self, shard: int | str, committer: Committer, map_bytes: int) -> Shard:
         """Opens a shard for writing. The lock is this process's until it ends, and waits out a dying predecessor."""
         if take_lock(self.file_of(shard).with_suffix(".owner"), wait_s=10) is None:
             raise FolderError(f"another process still owns {self.file_of(shard)}")
-        return Shard(self.file_of(shard), map_bytes=map_bytes)
+        return Shard(self.file_of(shard), committer, map_bytes=map_bytes)
 
     def clock(self) -> Clock:
         """A clock that every start within one boot of the machine agrees on."""
@@ -102,7 +103,7 @@ def _lay_out(path: Path) -> None:
     path.chmod(0o700)
     make_folder(path / "store")
     for shard in (*range(SHARDS), CONTROL):
-        made = Shard(_file_of(path, shard))
+        made = Shard(_file_of(path, shard), Committer())
         made.env.sync(True)
         made.close()
     sync_folder(path / "store")

@@ -1,6 +1,5 @@
 """Journals, stored beside their cases and keyed by step path, so that a resume reads only what it needs."""
 
-import itertools
 from collections.abc import Iterator
 
 from recloser.actors.clock import Clock
@@ -15,15 +14,16 @@ class LmdbJournal:
     def __init__(self, shard: Shard, plant: bytes, clock: Clock) -> None:
         self._shard, self._clock = shard, clock
         self._cases = plant + keys.CASE
-        self._epoch_key = plant + keys.EPOCH
-        self._orders: Iterator[int] = iter(())
+        self._counts = plant + keys.COUNTS
 
     def read(self, case_id: str, path: str) -> Json:
         data = self._shard.get(self._cases + f"{case_id}\2{path}".encode())
         return data and _entry(path, data).data
 
     def write(self, case_id: str, path: str, kind: str, data: Json) -> None:
-        value = pack([self._order(), self._clock.wall_ms(), kind, data])
+        counts = self._shard.counters(self._counts, changing=True)
+        order = counts["journaled"] = counts.get("journaled", 0) + 1
+        value = pack([order, self._clock.wall_ms(), kind, data])
         self._shard.put(self._cases + f"{case_id}\2{path}".encode(), value)
 
     def entries(self, case_id: str) -> Iterator[Entry]:
@@ -38,15 +38,6 @@ class LmdbJournal:
     def archived(self, case_id: str) -> Iterator[tuple[int, Entry]]:
         for key, data in self._shard.scan(self._cases + case_id.encode() + keys.ARCHIVE):
             yield int.from_bytes(key[:4]), _entry(key[4:].decode(), data)
-
-    def _order(self) -> int:
-        """Grows across restarts, whatever the clock does."""
-        if self._epoch_key not in self._shard.cached:
-            epoch = (unpack(self._shard.get(self._epoch_key) or keys.NOTHING) or 0) + 1
-            self._shard.put(self._epoch_key, pack(epoch))
-            self._shard.cached[self._epoch_key] = {}
-            self._orders = itertools.count(epoch << 38)
-        return next(self._orders)
 
 
 def _entry(path: str, data: bytes) -> Entry:

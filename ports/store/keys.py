@@ -18,7 +18,6 @@ TIMER = b"t"  # due time, case id
 WAITING = b"w"  # digest of the port's name, case id
 OUTAGE = b"o"  # digest of the port's name, case id
 COUNTS = b"n"
-EPOCH = b"e"
 CACHED = b"h"  # digest of the cache key
 CACHED_AGE = b"g"  # time stored, digest of the cache key
 CACHED_COUNTS = b"m"

@@ -1,23 +1,21 @@
-"""One LMDB environment with group commit: every write made since the last commit shares the next fsync."""
+"""One LMDB environment, behind a batch of the writes that wait for the next commit."""
 
 import asyncio
 import logging
-import queue
-import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import lmdb
 
 from recloser.actors.store import StoreDown
+from recloser.ports.store.committer import Committer
+from recloser.ports.store.keys import pack, unpack
 
 log = logging.getLogger("recloser")
 
 Batch = dict[bytes, bytes | None]
 
 MAP_BYTES = 256 << 30
-LINGER_S = 0.005
-"""How long a write that nobody waits for may wait for company."""
 PROBE_EVERY_S = 0.5
 PROBE_BYTES = 1 << 20
 """Large, so that a disk with a few free pages does not count as recovered."""
@@ -30,37 +28,27 @@ class Shard:
     """Belongs to one event loop. Reads see its own writes at once; scans see only what is committed."""
 
     def __init__(
-        self, path: Path, *, map_bytes: int = MAP_BYTES, read_only: bool = False, in_test: bool = False
+        self, path: Path, committer: Committer | None = None, *, map_bytes: int = MAP_BYTES, sync: bool = True
     ) -> None:
+        """With no committer, the shard is opened for reading."""
         self.env = lmdb.open(
-            str(path),
-            map_size=map_bytes,
-            subdir=False,
-            readonly=read_only,
-            sync=not in_test,
-            mode=0o600,
-            readahead=False,
+            str(path), map_bytes, subdir=False, readonly=not committer, sync=sync, mode=0o600, readahead=False
         )
         self.name = path.stem
-        self.down: str = ""
+        self.down = ""
         """Why the last commit failed, until a probe succeeds."""
         self.on_change: Callable[[], None] = lambda: None
         """Called when the shard goes down, and when it is back."""
         self.commits = 0
-        self.cached: dict[bytes, dict[str, int]] = {}
-        """Decoded values that their owners keep up to date. Emptied when a commit fails."""
-        self._inline = in_test
+        self._committer = committer or Committer()
+        self._counters: dict[bytes, dict[str, int]] = {}
+        self._recounted: set[bytes] = set()
         self._pending: Batch = {}
         self._waiting: list[Callable[[bool], object]] = []
         self._committing: Batch = {}
         self._committed: list[Callable[[bool], object]] = []
-        self._flush: asyncio.Handle | None = None
-        self._hurried = False
         self._snapshot: lmdb.Transaction | None = None
-        self._batches: queue.SimpleQueue[Batch | None] = queue.SimpleQueue()
-        self._applied = threading.Lock()
-        self._writer: threading.Thread | None = None
-        if not read_only:
+        if committer:
             self.env.reader_check()
 
     def get(self, key: bytes) -> bytes | None:
@@ -74,12 +62,21 @@ class Shard:
 
     def put(self, key: bytes, value: bytes | None) -> None:
         """None deletes."""
+        if self.down:
+            raise StoreDown(self.down)
         if not self._pending:
-            if self.down:
-                raise StoreDown(self.down)
-            if not self._committing:
-                self._flush = asyncio.get_running_loop().call_later(LINGER_S, self._commit)
+            self._committer.want(self, awaited=False)
         self._pending[key] = value
+
+    def counters(self, key: bytes, *, changing: bool = False) -> dict[str, int]:
+        """The live counts at `key`. With `changing`, they are stored as they stand when the batch is sealed."""
+        if (counts := self._counters.get(key)) is None:
+            data = self.get(key)
+            counts = self._counters[key] = unpack(data) if data else {}
+        if changing and key not in self._recounted:
+            self.put(key, pack(counts))
+            self._recounted.add(key)
+        return counts
 
     def scan(self, prefix: bytes, start: bytes = b"", *, backwards: bool = False) -> Iterator[tuple[bytes, bytes]]:
         """Keys under `prefix`, without it, from `start` on (or back). No transaction is held between items."""
@@ -106,11 +103,13 @@ class Shard:
         return page
 
     def when_synced(self, then: Callable[[bool], object]) -> None:
-        if self._pending:
+        if self.down:
+            then(True)  # nothing has been written since the failure
+        elif self._pending:
+            if not self._waiting:
+                self._committer.want(self, awaited=True)
             self._waiting.append(then)
-            if not self._hurried and not self._committing:
-                self._schedule()
-        elif self._committing and not self.down:
+        elif self._committing:
             self._committed.append(then)
         else:
             then(True)
@@ -127,48 +126,23 @@ class Shard:
 
     def close(self) -> None:
         """Writes that are not durable by now are dropped, as in a crash."""
-        if self._flush:
-            self._flush.cancel()
-        if self._writer:
-            self._batches.put(None)
-            self._writer.join()
+        self._committer.forget(self)
         self.down, self._pending, self._committing = "closed", {}, {}
         self.env.close()
 
-    def _schedule(self) -> None:
-        if self._flush:
-            self._flush.cancel()
-        loop = asyncio.get_running_loop()
-        self._hurried = bool(self._waiting)
-        self._flush = loop.call_soon(self._commit) if self._hurried else loop.call_later(LINGER_S, self._commit)
-
-    def _commit(self) -> None:
-        self._flush, self._hurried = None, False
+    def seal(self) -> None:
+        while self._recounted:
+            key = self._recounted.pop()
+            self._pending[key] = pack(self._counters[key])
         self._committing, self._committed, self._pending, self._waiting = self._pending, self._waiting, {}, []
         self._drop_snapshot()
-        if self._inline:
-            return self._ended(self._write(self._committing, lambda: None))
-        if self._writer is None:
-            self._applied.acquire()
-            self._writer = threading.Thread(target=self._keep_writing, args=[asyncio.get_running_loop()], daemon=True)
-            self._writer.start()
-        self._batches.put(self._committing)
-        # Each put lets go of the GIL, and would wait milliseconds to get it back from a busy loop. So the loop stands
-        # still for the puts, which touch only memory, and goes on during the fsync.
-        self._applied.acquire()
-        return None
 
-    def _keep_writing(self, loop: asyncio.AbstractEventLoop) -> None:
-        while (batch := self._batches.get()) is not None:
-            loop.call_soon_threadsafe(self._ended, self._write(batch, self._applied.release))
-
-    def _write(self, batch: Batch, applied: Callable[[], None]) -> str:
-        """Returns why the commit failed, if it did."""
+    def write(self, applied: Callable[[], None]) -> str:
         try:
             try:
                 transaction = self.env.begin(write=True)
                 try:
-                    for key, value in batch.items():
+                    for key, value in self._committing.items():
                         transaction.delete(key) if value is None else transaction.put(key, value)
                 except BaseException:
                     transaction.abort()
@@ -180,7 +154,7 @@ class Shard:
             return str(error) or type(error).__name__
         return ""
 
-    def _ended(self, failure: str) -> None:
+    def ended(self, failure: str) -> None:
         if self.down == "closed":
             return
         waiting, self._committing, self._committed = self._committed, {}, []
@@ -190,12 +164,11 @@ class Shard:
         if failure:
             waiting += self._waiting
             self._pending, self._waiting = {}, []
-            self.cached.clear()
-            self._flush = asyncio.get_running_loop().call_later(PROBE_EVERY_S, self._probe)
+            self._counters, self._recounted = {}, set()
+            self._committer.skip(self)
+            asyncio.get_running_loop().call_later(PROBE_EVERY_S, self._probe)
         elif was_down:
             self.put(_PROBE_KEY, None)
-        elif self._pending:
-            self._schedule()
         if bool(failure) != bool(was_down):
             self.on_change()
         for then in waiting:
@@ -207,9 +180,10 @@ class Shard:
                 log.exception("a commit's callback raised")
 
     def _probe(self) -> None:
-        self.env.reader_check()
-        self._pending = {_PROBE_KEY: bytes(PROBE_BYTES)}
-        self._commit()
+        if self.down != "closed":
+            self.env.reader_check()
+            self._pending = {_PROBE_KEY: bytes(PROBE_BYTES)}
+            self._committer.want(self, awaited=True)
 
     def _drop_snapshot(self) -> None:
         if self._snapshot is not None:

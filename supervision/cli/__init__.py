@@ -1,8 +1,19 @@
 """The command line. A command imports what it needs when it runs, so that `--help` is quick."""
 
+from importlib import import_module
+
 import click
 
-from recloser.supervision.cli import inspect, serve, setup, work
+_MODULES = (
+    "work",
+    "serve",
+    "setup",
+    "check",
+    "new_port",
+    "inspect",
+    "tokens",
+    "storage",
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -14,8 +25,8 @@ def cli() -> None:
     """
 
 
-for module in (work, serve, setup, inspect):
-    for command in module.COMMANDS:
+for module in _MODULES:
+    for command in import_module(f"{__name__}.{module}").COMMANDS:
         cli.add_command(command)
 
 

@@ -8,11 +8,12 @@ from aiohttp import web
 
 from recloser.actors.envelopes import Refusal, bad_input
 from recloser.actors.values import BadValue
+from recloser.ports.store.committer import Committer
 from recloser.ports.store.folder import CONTROL
 from recloser.supervision import thespian_seams
 from recloser.supervision.conf.sources import NAME
 from recloser.supervision.frames import Announce, Drain, Response, Roster
-from recloser.supervision.gateway import admin, cases, intake
+from recloser.supervision.gateway import admin, cases, console, intake, metrics, storage
 from recloser.supervision.gateway.access import NOBODY, Access
 from recloser.supervision.gateway.backend import Backend
 from recloser.supervision.gateway.control import Control
@@ -21,7 +22,7 @@ from recloser.supervision.process import LoopProcess
 
 log = logging.getLogger("recloser")
 
-HANDLERS = intake, cases, admin
+HANDLERS = intake, cases, admin, storage, metrics, console
 """Importing these fills the route table."""
 CONTROL_MAP_BYTES = 16 << 30
 
@@ -30,7 +31,7 @@ class Gateway(LoopProcess):
     async def start(self) -> None:
         boot = self.boot
         self.backend = Backend(self)
-        self.control = Control(boot.folder.own(CONTROL, CONTROL_MAP_BYTES), boot.clock)
+        self.control = Control(boot.folder.own(CONTROL, Committer(), CONTROL_MAP_BYTES), boot.clock)
         self.access = Access(boot.folder.path)
         self._server = web.Server(self._handle, access_log=None)
         await self.loop.create_server(self._server, sock=boot.listener, ssl=boot.tls, backlog=4096)

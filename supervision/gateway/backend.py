@@ -83,6 +83,7 @@ class Backend:
     def _request(self, peer: Endpoint, plant_id: str, operation: str, arguments: Json) -> "asyncio.Future[Reply]":
         request_id, reply = next(self._ids), self._process.loop.create_future()
         self._asked[request_id] = peer, reply
+        self._process.in_hand = len(self._asked)
         self._process.post(peer, Request(request_id, plant_id, operation, arguments))
         return reply
 

@@ -1,0 +1,100 @@
+"""Group commit. All that a process has written since its last commit is made durable together, off its event loop."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import Callable
+from typing import Protocol
+
+UNAWAITED_S = 0.005
+"""How long a write that nobody waits for may wait for company."""
+
+
+class Committable(Protocol):
+    def seal(self) -> None:
+        """Closes the batch. Later writes go into the next."""
+
+    def write(self, applied: Callable[[], None]) -> str:
+        """Calls `applied` before it starts to wait for the disk. Returns why the commit failed, if it did."""
+
+    def ended(self, failure: str) -> None: ...
+
+
+class Committer:
+    """Shards commit side by side, in rounds, so that the cases of all of them go on in one turn of the loop."""
+
+    def __init__(self, linger_s: Callable[[], float] = lambda: 0) -> None:
+        """`linger_s` says how long a write that someone waits for may wait for company."""
+        self._linger_s = linger_s
+        self._dirty: dict[Committable, None] = {}
+        self._hurried = False
+        self._timer: asyncio.Handle | None = None
+        self._round: list[Committable] = []
+        self._results: list[tuple[Committable, str]] = []
+        self._writers: dict[Committable, tuple[threading.Thread, queue.SimpleQueue[bool]]] = {}
+        self._applied = threading.Semaphore(0)
+        self._counting = threading.Lock()
+
+    def want(self, shard: Committable, *, awaited: bool) -> None:
+        self._dirty[shard] = None
+        sooner, self._hurried = awaited and not self._hurried, self._hurried or awaited
+        if not self._round and (sooner or self._timer is None):
+            self._schedule()
+
+    def skip(self, shard: Committable) -> None:
+        """The shard has dropped its batch."""
+        self._dirty.pop(shard, None)
+
+    def forget(self, shard: Committable) -> None:
+        self.skip(shard)
+        if writer := self._writers.pop(shard, None):
+            writer[1].put(False)
+            writer[0].join()
+
+    def _schedule(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        delay_s = self._linger_s() if self._hurried else UNAWAITED_S
+        self._timer = asyncio.get_running_loop().call_later(delay_s, self._begin)
+
+    def _begin(self) -> None:
+        self._round, self._dirty, self._hurried, self._timer = list(self._dirty), {}, False, None
+        for shard in self._round:
+            shard.seal()
+            self._hand_over(shard)
+
+    def _hand_over(self, shard: Committable) -> None:
+        if shard not in self._writers:
+            turns: queue.SimpleQueue[bool] = queue.SimpleQueue()
+            thread = threading.Thread(target=self._write, args=[shard, turns, asyncio.get_running_loop()], daemon=True)
+            self._writers[shard] = thread, turns
+            thread.start()
+        self._writers[shard][1].put(True)
+        # Each put lets go of the GIL, and would wait milliseconds to get it back from a busy loop. So the loop stands
+        # still for the puts, which touch only memory, and goes on during the fsync.
+        self._applied.acquire()
+
+    def _write(self, shard: Committable, turns: "queue.SimpleQueue[bool]", loop: asyncio.AbstractEventLoop) -> None:
+        while turns.get():
+            failure = shard.write(self._applied.release)
+            with self._counting:
+                self._results.append((shard, failure))
+                if len(self._results) == len(self._round):
+                    loop.call_soon_threadsafe(self._end)
+
+    def _end(self) -> None:
+        results, self._results = self._results, []
+        for shard, failure in results:
+            shard.ended(failure)
+        self._round = []
+        if self._dirty:
+            self._schedule()
+
+
+class InlineCommitter(Committer):
+    """Commits on the loop itself, so that a rehearsal runs the same way each time."""
+
+    def _hand_over(self, shard: Committable) -> None:
+        self._results.append((shard, shard.write(lambda: None)))
+        if len(self._results) == len(self._round):
+            asyncio.get_running_loop().call_soon(self._end)

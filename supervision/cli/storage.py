@@ -1,0 +1,3 @@
+"""`backup`, `restore`, `verify` and `prune`."""
+
+COMMANDS = ()
