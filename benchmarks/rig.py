@@ -154,7 +154,10 @@ class Restate:
         (folder / "restate.toml").write_text(
             "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items())
         )
-        granian = f"-m granian --interface asginl --http 2 --no-ws --loop uvloop --log-level error --host 127.0.0.1 --port {worker} --workers {os.cpu_count()} benchmarks.workload.restate_app:app"
+        granian = (
+            "-m granian --interface asginl --http 2 --no-ws --loop uvloop --log-level error --host 127.0.0.1 "
+            f"--port {worker} --workers {os.cpu_count()} benchmarks.workload.restate_app:app"
+        )
         with (
             process(
                 RESTATE_SERVER, "--no-logo", "-c", folder / "restate.toml", port=ingress, env={"DO_NOT_TRACK": "1"}
