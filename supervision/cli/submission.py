@@ -45,21 +45,16 @@ class Row:
         self.problem, self.line = {"status": 400, "code": code, "detail": detail}, self.line + line - 1
 
 
-def send(
-    client: Client, files: Sequence[str], route: Any, plant: str | None, key: str | None, plants: list[str]
-) -> list[Row]:
+def send(client: Client, files: Sequence[str], route: Any, plant: str | None, plants: list[str]) -> list[Row]:
     """`plants` are those of the conf, if that is known. A lone one need not be named."""
     fallback = plant or (plants[0] if len(plants) == 1 else None)
     if route["takes_stream"]:
         if fallback is None:
             raise BadInput(f"route {route['name']} reads each file as a stream; name the plant with --plant")
-        return [
-            _upload(client, Row(file, 1, plant_id=fallback), route["name"], key and f"{key}/{n}")
-            for n, file in enumerate(files)
-        ]
+        return [_upload(client, Row(file, 1, plant_id=fallback), route["name"]) for file in files]
     rows = [row for file in files for row in _read(file, plant, fallback)]
-    for number, batch in enumerate(_batches([row for row in rows if not row.problem])):
-        _send_batch(client, batch, route["name"], key and f"{key}/{number}")
+    for batch in _batches([row for row in rows if not row.problem]):
+        _send_batch(client, batch, route["name"])
     return rows
 
 
@@ -106,10 +101,10 @@ def _batches(rows: list[Row]) -> Iterator[list[Row]]:
         yield batch
 
 
-def _send_batch(client: Client, rows: list[Row], route: str, key: str | None) -> None:
-    body, headers = b"[" + b",".join(row.data for row in rows) + b"]", {"Idempotency-Key": key} if key else {}
+def _send_batch(client: Client, rows: list[Row], route: str) -> None:
+    body = b"[" + b",".join(row.data for row in rows) + b"]"
     try:
-        results = client.request("POST", _path(rows[0], route), {"batch": "true"}, body, headers)["results"]
+        results = client.request("POST", _path(rows[0], route), {"batch": "true"}, body)["results"]
     except Problem as refusal:
         results = [{"error": refusal.problem}] * len(rows)
     for row, result in zip(rows, results, strict=True):
@@ -117,10 +112,10 @@ def _send_batch(client: Client, rows: list[Row], route: str, key: str | None) ->
         row.case, row.problem = (result, None) if "case_id" in result else (None, result["error"])
 
 
-def _upload(client: Client, row: Row, route: str, key: str | None) -> Row:
+def _upload(client: Client, row: Row, route: str) -> Row:
     try:
         with click.open_file(row.file, "rb") as stream:
-            row.case = client.request("POST", _path(row, route), {}, stream, {"Idempotency-Key": key} if key else {})
+            row.case = client.request("POST", _path(row, route), {}, stream)
     except Problem as refusal:
         row.problem = refusal.problem
     except OSError as error:

@@ -20,7 +20,6 @@ def _work_options(command: Callable[..., Any]) -> Callable[..., Any]:
             metavar="SECONDS",
             help="Stop waiting after this long.  [default: once no case has ended for 60 s]",
         ),
-        click.option("--key", help="An idempotency key, so that sending the same files again makes no new cases."),
         click.option("--plant", metavar="ID", help="The plant.  [default: each item's plant_id]"),
         click.option("--route", help=f"The route.  [default: {DEFAULT_ROUTE}, or the only one]"),
     ):
@@ -38,7 +37,6 @@ def run(
     files: tuple[str, ...],
     route: str | None,
     plant: str | None,
-    key: str | None,
     timeout: float | None,
     workers: int,
 ) -> None:
@@ -64,7 +62,7 @@ def run(
     stop_asked = catch_stop_signals()
     with launched(options, conf, ("127.0.0.1", 0), workers) as launcher:
         client = Client(launcher.url, admin_token(options.data), lambda: launcher.tend(0))
-        rows = submission.send(client, files, _chosen(client.get("routes"), route), plant, key, list(conf.plants))
+        rows = submission.send(client, files, _chosen(client.get("routes"), route), plant, list(conf.plants))
         submission.wait(client, rows, timeout, lambda: bool(stop_asked), not options.as_json)
         launcher.drain(RUN_DRAIN_MS)
     cards = options.data / "cards"
@@ -86,7 +84,6 @@ def submit(
     wait: bool,
     route: str | None,
     plant: str | None,
-    key: str | None,
     timeout: float | None,
 ) -> None:
     """Send the items of each FILE to a running node. They are on its disk when this returns.
@@ -101,7 +98,7 @@ def submit(
     from recloser.supervision.cli import submission
 
     client = options.client()
-    rows = submission.send(client, files, _chosen(client.get("routes"), route), plant, key, [])
+    rows = submission.send(client, files, _chosen(client.get("routes"), route), plant, [])
     if wait:
         submission.wait(client, rows, timeout, lambda: False, not options.as_json)
     submission.report(rows, options.as_json, None, waited=wait)
