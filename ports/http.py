@@ -47,9 +47,12 @@ class Connection:
         if not sound or re.search(r"[{}\s]", parts.netloc):
             raise Invalid(key, "expected http:// or https:// and a fixed host")
         for name, value in self.headers.items():
-            if not _HEADER_NAME.fullmatch(name) or not (value.isascii() and value.isprintable()):
+            if not _HEADER_NAME.fullmatch(name) or not is_header_value(value):
                 raise Invalid(f"headers.{name}", "a header is one line of ASCII text")
         self._pems()
+
+    def headers_over(self, own: Mapping[str, str]) -> dict[str, str]:
+        return {**own, **{name.lower(): value for name, value in self.headers.items()}}
 
     def client(self) -> Client:
         return http_client.client(*self._pems(), self.proxy)
@@ -129,8 +132,7 @@ class HttpPort(PortActor):
         self._query = {name: _Template(text) for name, text in settings.query.items()}
         self._signer = Webhook(settings.sign) if settings.sign else None
         self._has_body = settings.method not in ("GET", "DELETE")
-        own = {"content-type": "application/json"} if self._has_body else {}
-        self._headers = own | {name.lower(): value for name, value in settings.headers.items()}
+        self._headers = settings.headers_over({"content-type": "application/json"} if self._has_body else {})
 
     async def handle(self, call: Call) -> Result:
         body = call.payload if self._has_body else None
@@ -181,6 +183,10 @@ class HttpPort(PortActor):
                 return http_client.json_or_text(await http_client.read(reply, self.reply_bytes))
         except (TimeoutError, ClientError, BadValue):
             return None
+
+
+def is_header_value(text: str) -> bool:
+    return text.isascii() and text.isprintable()
 
 
 def call_headers(call: Call) -> dict[str, str]:

@@ -1,8 +1,11 @@
-"""The one HTTP client. It follows no redirect, keeps no cookie, and retries nothing."""
+"""The one HTTP client. It follows no redirect, keeps no cookie, and retries nothing.
+
+Other modules read a reply's `status`, and otherwise only hand the library's objects back to the functions here.
+"""
 
 import math
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from datetime import UTC, timedelta
 from email.utils import parsedate_to_datetime
@@ -56,6 +59,10 @@ def request(
     return (builder.streamed_read_buffer_limit(0) if headers_first else builder).build_streamed()
 
 
+def headers_of(reply: Response) -> Callable[[str], str | None]:
+    return reply.get_header
+
+
 async def chunks(reply: Response) -> AsyncIterator[bytes]:
     reader = reply.body_reader
     while (chunk := await reader.read_chunk()) is not None:
@@ -103,11 +110,16 @@ def json_or_text(data: bytes) -> Json:
 def retry_after_ms(header: str | None, now_s: float) -> float | None:
     """Seconds or an HTTP date. Anything else, or a time that is past, counts as no header."""
     try:
-        seconds = float(header or "")
+        date = parsedate_to_datetime(header or "")
+        seconds = positive_number(date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now_s)
+    except (ValueError, OverflowError):
+        seconds = positive_number(header)
+    return seconds and seconds * 1000
+
+
+def positive_number(value: str | float | None) -> float | None:
+    try:
+        number = float(value or 0)
     except ValueError:
-        try:
-            date = parsedate_to_datetime(header or "")
-            seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now_s
-        except (ValueError, OverflowError):
-            return None
-    return seconds * 1000 if math.isfinite(seconds) and seconds > 0 else None
+        return None
+    return number if 0 < number < math.inf else None

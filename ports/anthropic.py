@@ -1,0 +1,85 @@
+"""`type: anthropic`: the Messages API."""
+
+from attrs import field, frozen
+
+from recloser.actors.values import Json, copy
+from recloser.ports.model import Completion, ModelPort, ModelSettings, counted, dig
+from recloser.ports.reply_schema import is_of_type, is_typed, subschemas
+
+API_VERSION = "2023-06-01"
+DEFAULT_MAX_TOKENS = 4096
+"""The API has no default of its own."""
+
+_ENFORCED_KEYWORDS = frozenset(
+    {"type", "properties", "required", "items", "enum", "const", "anyOf", "title", "description"}
+)
+_INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+@frozen(kw_only=True)
+class AnthropicSettings(ModelSettings):
+    base_url: str = field(default="https://api.anthropic.com", repr=False)
+    provider: str = "anthropic"
+
+
+class AnthropicPort(ModelPort):
+    Settings = AnthropicSettings
+
+    def url(self) -> str:
+        return self.settings.endpoint("/v1/messages", without="/v1")
+
+    def api_headers(self) -> dict[str, str]:
+        key = self.settings.api_key
+        return {"anthropic-version": API_VERSION} | ({"x-api-key": key} if key else {})
+
+    def request(self, system: str, data: str, schema: Json) -> dict[str, Json]:
+        enforced = _enforceable(schema)
+        return {
+            "system": system,
+            "messages": [{"role": "user", "content": data}],
+            "max_tokens": self.settings.max_tokens or DEFAULT_MAX_TOKENS,
+            "output_config": enforced and {"format": {"type": "json_schema", "schema": enforced}},
+        }
+
+    def completion(self, reply: Json) -> Completion:
+        content, ending = dig(reply, "content"), dig(reply, "stop_reason")
+        blocks = content if isinstance(content, list) else []
+        texts = (dig(block, "text") for block in blocks if dig(block, "type") == "text")
+        return Completion(
+            "".join(text for text in texts if isinstance(text, str)),
+            ending,
+            cut_off=ending in ("max_tokens", "model_context_window_exceeded"),
+            refused=ending == "refusal",
+            finished=ending in ("end_turn", "stop_sequence", None),
+        )
+
+    def tokens(self, reply: Json) -> dict[str, int]:
+        return counted(dig(reply, "usage"), input_tokens=_INPUT_TOKENS, output_tokens=("output_tokens",))
+
+    def is_out_of_credit(self, error: Json) -> bool:
+        return bool(dig(error, "details", "error_code") == "enforced_spend_limit_reached")
+
+
+def _enforceable(schema: Json) -> Json:
+    """The schema with its objects closed and without the bounds that the API refuses. None if it has no such form."""
+    schema = copy(schema)
+    parts = list(subschemas(schema))
+    if not all(map(_is_definite, parts)):
+        return None
+    for part in parts:
+        for keyword in part.keys() - _ENFORCED_KEYWORDS:
+            del part[keyword]
+        if is_of_type(part, "object"):
+            part["additionalProperties"] = False
+    return schema
+
+
+def _is_definite(schema: Json) -> bool:
+    if not is_typed(schema) or not schema.keys().isdisjoint(("allOf", "oneOf", "prefixItems", "patternProperties")):
+        return False
+    if "$ref" in schema:  # it may be recursive, which the API refuses
+        return False
+    names = set(schema.get("properties", ()))
+    return not is_of_type(schema, "object") or (
+        bool(names) and names >= set(schema.get("required", ())) and not schema.get("additionalProperties")
+    )
