@@ -64,7 +64,7 @@ class Case:
     parked: bool = False
     ran_ms: int = 0
     strikes: int = 0
-    """How often its worker has died while running it."""
+    """The evidence that it kills its worker: see `suspects`."""
 
     has_effect: bool = False
     unsettled: list[str] = Factory(list)
@@ -121,3 +121,7 @@ def moment(wall_ms: int) -> datetime | None:
 def new_id() -> str:
     """Time-ordered, so that the store appends, and 32 hex digits, so that it can serve as a trace id."""
     return f"{time.time_ns():016x}{os.urandom(8).hex()}"
+
+
+def born_ms(case_id: str) -> int:
+    return int(case_id[:16], 16) // 1_000_000

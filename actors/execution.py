@@ -26,6 +26,8 @@ _SUMMARY_LENGTH = 300
 async def execute(run: Run) -> None:
     """Runs the route, and notes its outcome on the case. A resume is the same run again, over the journal."""
     plant, case = run.plant, run.case
+    if not case.route_version:
+        raise Damaged(f"the record of case {case.id} could not be read")
     if case.unsettled:
         effects.forget_settled(run)
     route = await _runnable_route(run)

@@ -2,7 +2,6 @@
 
 from recloser.actors.cases import AGEING_MS, FINAL, Case
 from recloser.actors.plant import Plant
-from recloser.actors.store import Damaged
 
 
 def make_ready(plant: Plant, case: Case) -> None:
@@ -47,10 +46,7 @@ def _take(plant: Plant, place: bytes) -> Case | None:
     lines = plant.store.table("lines")
     case_id = lines.get(place)
     lines.delete(place)
-    try:
-        case = plant.store.cases.load(case_id) if case_id else None
-    except Damaged:
-        return None
+    case = plant.store.cases.recover(case_id) if case_id else None
     return case if case and case.state not in FINAL else None
 
 

@@ -134,6 +134,7 @@ class Desk:
         self._watch(_Watch(ask, [queries.find(self._plant, case_id) for case_id in case_ids], render), wait_s, 200)
 
     def _do_cancel(self, ask: Ask, case_id: str, force: bool = False) -> None:
+        self._plant.store.cases.recover(case_id)
         case = queries.find(self._plant, case_id)
         before = queries.shown(self._plant, case)["state"]
         if case.state in FINAL:
@@ -157,6 +158,7 @@ class Desk:
         self._plant.store.when_synced(once_durable)
 
     def _do_redrive_now(self, ask: Ask, case_id: str) -> None:
+        self._plant.store.cases.recover(case_id)
         case = queries.find(self._plant, case_id)
         before = queries.shown(self._plant, case)["state"]
         if not can_redrive(case) or case_id in self._plant.runs:

@@ -1,6 +1,5 @@
 """One plant as its actors see it: its conf, its store and its siblings."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,7 +14,9 @@ from recloser.actors.eager import Starter
 from recloser.actors.policy import DAY_MS, Limits, Policy, between
 from recloser.actors.secrets import Scrubber
 from recloser.actors.store import PlantStore
+from recloser.actors.suspects import Suspects
 from recloser.actors.values import Json
+from recloser.actors.witness import Witness
 
 if TYPE_CHECKING:
     from recloser.actors.breaker_rules import Circuit
@@ -77,9 +78,9 @@ class Host:
     random: Random = Factory(Random)
     announce: Callable[[dict[str, Json]], None] = lambda alert: None
     finished: Callable[["Plant", "Case"], None] = lambda plant, case: None
-    careful_until_ms: int = 0
-    """Until then, a lease is committed before it runs, so that a case which kills the worker can be found."""
-    suspect_turn: asyncio.Lock = Factory(asyncio.Lock)
+    witness: Witness | None = None
+    """Set for a while after a worker's death, so that a case which kills its worker can be found."""
+    suspects: Suspects = Factory(Suspects)
     draining: bool = False
     starter: Starter = Factory(Starter)
     deliver: Callable[[], None] = lambda: None

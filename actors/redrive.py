@@ -3,6 +3,7 @@
 from recloser.actors import lines
 from recloser.actors.cases import FINAL, Case
 from recloser.actors.plant import Plant
+from recloser.actors.spent_alerts import clear_spent_alerts
 from recloser.actors.store import Entry
 
 
@@ -32,6 +33,7 @@ def redrive(plant: Plant, case: Case) -> None:
     else:
         lines.make_ready(plant, case)
     plant.store.cases.save(case)
+    clear_spent_alerts(plant)
 
 
 def _stands(entry: Entry, last_effect: int) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import logging
-from contextlib import AbstractAsyncContextManager, nullcontext
 
 from thespian.actors import ActorAddress
 
@@ -20,14 +19,11 @@ from recloser.actors.operations import Desk
 from recloser.actors.outcomes import Error
 from recloser.actors.ready import Place, ReadyCases
 from recloser.actors.run import Run, Wait
+from recloser.actors.spent_alerts import clear_spent_alerts
 from recloser.actors.store import Damaged, StoreDown
 from recloser.actors.waker import Waker
 
 log = logging.getLogger("recloser")
-
-SUSPECT_STRIKES = 2
-"""A case whose worker died under it this often runs apart from other such cases."""
-POISON_STRIKES = 5
 
 _call_ids = itertools.count()
 
@@ -35,14 +31,21 @@ _call_ids = itertools.count()
 class CaseRunner(PlantActor):
     def _starting(self) -> None:
         plant = self._plant
-        plant.pinned.clear()
+        plant.pinned = set()
         plant.paused = bool(plant.store.table("plant").get("paused"))
         self._ready = ReadyCases(plant.store.queue)
         self._calls: dict[int, tuple[str, asyncio.Future[Result]]] = {}
         self._time_limit: asyncio.TimerHandle | None = None
         self.desk = Desk(plant, self)
         self.waker = Waker(plant, self, self._background)
-        self.pump()
+        plant.store.when_synced(self._catch_up)
+
+    def _catch_up(self, durable: bool) -> None:
+        """The queue's indexes show only what is committed, and the last runner may have left writes that were not."""
+        if durable and self._alive:
+            self._ready = ReadyCases(self._plant.store.queue)
+            self.waker.look()
+            self.pump()
 
     def _receive_envelope(self, message: object, sender: ActorAddress) -> None:
         if type(message) is Answer:
@@ -115,13 +118,7 @@ class CaseRunner(PlantActor):
         rank, case_id = place
         if case_id in self._plant.runs:
             return None
-        try:
-            case = self._plant.store.cases.load(case_id)
-        except Damaged as error:
-            case = self._plant.store.cases.salvage(case_id, rank)
-            note_failure(case, Error("damaged_record", str(error)))
-            self.finish(case)
-            return None
+        case = self._plant.store.cases.recover(case_id)
         return case if case and case.rank == rank else None
 
     def _watch_time(self) -> None:
@@ -159,9 +156,7 @@ class CaseRunner(PlantActor):
         if run.interruption:
             return
         try:
-            if case.strikes >= POISON_STRIKES:
-                self._set_aside(run, Error("poison", f"its worker died {case.strikes} times while running it"))
-            elif case.strikes or run.began_ms < plant.host.careful_until_ms:
+            if case.strikes or plant.host.witness:
                 await self._run_carefully(run)
             else:
                 await execute(run)
@@ -174,15 +169,15 @@ class CaseRunner(PlantActor):
             self._set_aside(run, Error("internal_error", plant.conf.scrubber.text(repr(error))[:500]))
 
     async def _run_carefully(self, run: Run) -> None:
-        case, plant = run.case, self._plant
-        suspect = case.strikes >= SUSPECT_STRIKES
-        turn: AbstractAsyncContextManager[None] = plant.host.suspect_turn if suspect else nullcontext()
-        async with turn:
+        case, plant, suspects = run.case, self._plant, self._plant.host.suspects
+        if suspects.convicts(case):
+            return self._set_aside(run, Error("poison", "its worker died again and again while running it"))
+        async with suspects.turn(case):
             run.began_ms = run.clock.now_ms()
-            case.strikes += 1
+            suspects.lease(case)
             plant.store.cases.save(case)
             await plant.store.synced()
-            await execute(run)
+            return await execute(run)
 
     def _set_aside(self, run: Run, error: Error) -> None:
         """A case with an unsettled side effect may not end, so it parks."""
@@ -199,7 +194,8 @@ class CaseRunner(PlantActor):
     def _conclude(self, run: Run) -> None:
         case = run.case
         case.ran_ms += run.clock.now_ms() - run.began_ms
-        case.strikes = 0
+        if case.strikes:
+            self._plant.host.suspects.acquit(case)
         if run.interruption == "suspend":
             return self._suspend(case, run.suspended_on)
         if run.interruption == "drain":
@@ -225,9 +221,12 @@ class CaseRunner(PlantActor):
         """Records a case that has reached a final state, and tells those who wait once that is durable."""
         plant = self._plant
         assert case.state in FINAL
+        was_waiting = case.parked or case.unsettled
         case.rank, case.due_ms, case.waits_on, case.waiting, case.parked, case.unsettled = 0, 0, [], "", False, []
         case.finished_ms = plant.host.clock.wall_ms()
         plant.store.cases.save(case)
+        if was_waiting:
+            clear_spent_alerts(plant)
         if following := lines.leave(plant, case):
             plant.store.cases.save(following)
             self.offer(following)

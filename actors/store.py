@@ -46,8 +46,8 @@ class Cases(Protocol):
     def save(self, case: Case) -> None:
         """Also moves the case in the queue and in every other index."""
 
-    def salvage(self, case_id: str, rank: int) -> Case:
-        """A stand-in for a queued case whose record is damaged. The damaged bytes are kept."""
+    def recover(self, case_id: str) -> Case | None:
+        """As `load`, but a damaged record gives way to a stand-in with no route version. Its bytes are kept."""
 
     def delete(self, case: Case) -> None: ...
     def input(self, case_id: str) -> tuple[Json, dict[str, str]]: ...

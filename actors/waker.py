@@ -17,7 +17,8 @@ from recloser.actors.plant import Plant
 from recloser.actors.redrive import redrive
 from recloser.actors.routes import Route
 from recloser.actors.run import Switchboard
-from recloser.actors.store import Damaged, StoreDown
+from recloser.actors.spent_alerts import clear_spent_alerts
+from recloser.actors.store import StoreDown
 from recloser.actors.values import encode
 
 log = logging.getLogger("recloser")
@@ -33,21 +34,28 @@ class Waker:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_ms = 0
         self._schedules: list[asyncio.Task[None]] = []
-        queue = plant.store.queue
-        self.outages = {port for port in plant.conf.ports if next(queue.stopped_by(port, ""), None)}
+        self._closed = False
+        self._comparing = asyncio.Lock()
+        self.outages: set[str] = set()
         """The ports whose outage has stopped some case."""
-        if soonest := next(queue.timers(), None):
-            self._arm(soonest[0])
         self.reconfigured()
 
+    def look(self) -> None:
+        """Takes up the waits that are on disk."""
+        queue = self._plant.store.queue
+        self.outages.update(port for port in self._plant.conf.ports if next(queue.stopped_by(port, ""), None))
+        if soonest := next(queue.timers(), None):
+            self._arm(soonest[0])
+
     def close(self) -> None:
+        self._closed = True
         if self._timer:
             self._timer.cancel()
         self._cancel_schedules()
 
     def suspended(self, case: Case) -> None:
         reach("suspend.after_commit")
-        if case.due_ms:
+        if case.due_ms and not self._closed:
             self._arm(case.due_ms)
 
     def wake(self, port: str, *, parked_too: bool) -> None:
@@ -71,17 +79,19 @@ class Waker:
         self._spawn(unless_store_fails())
 
     async def _wake_for_changes(self) -> None:
-        plant, notes = self._plant, self._plant.store.table("plant")
-        now = {name: spec.fingerprint for name, spec in plant.conf.ports.items()}
-        before = notes.get("fingerprints") or {}
-        changed = [port for port in now if now[port] != before.get(port)]
-        for port in [*(changed if before else ()), PLANT_GONE, *(() if plant.paused else (PAUSED,))]:
-            await self._wake(port, parked_too=True)
-        if now != before and now:
-            for port in changed if before else ():
-                if plant.circuits[port].phase == "closed":
+        async with self._comparing:
+            plant, notes = self._plant, self._plant.store.table("plant")
+            before = notes.get("fingerprints") or {}
+            now = dict.fromkeys(before, "") | {name: spec.fingerprint for name, spec in plant.conf.ports.items()}
+            changed = [port for port in plant.conf.ports if before and now[port] != before.get(port)]
+            if not plant.conf.gone:
+                for port in [*changed, PLANT_GONE, *(() if plant.paused else (PAUSED,))]:
+                    await self._wake(port, parked_too=True)
+            for port in changed:
+                if (circuit := plant.circuits.get(port)) and circuit.phase == "closed":
                     clear_alert(plant, BREAKER_OPEN, port)
-            notes.put("fingerprints", before | now | dict.fromkeys(before.keys() - now.keys(), ""))
+            if now != before:
+                notes.put("fingerprints", now)
 
     async def _wake(self, port: str, parked_too: bool) -> None:
         def ready(case: Case) -> None:
@@ -103,15 +113,14 @@ class Waker:
                     act(case)
 
     def _idle_case(self, case_id: str) -> Case | None:
-        try:
-            return None if case_id in self._plant.runs else self._plant.store.cases.load(case_id)
-        except Damaged as error:
-            raise_alert(self._plant, "case_failed", "damaged_record", f"a waiting case is damaged: {error}", case_id)
-            return None
+        return None if case_id in self._plant.runs else self._plant.store.cases.recover(case_id)
 
     def _make_ready(self, case: Case) -> None:
+        was_parked = case.parked
         lines.make_ready(self._plant, case)
         self._plant.store.cases.save(case)
+        if was_parked:
+            clear_spent_alerts(self._plant)
         self._runner.offer(case)
 
     def _redrive(self, case: Case) -> None:

@@ -94,7 +94,9 @@ class Estate:
 
     def _supervisory(self, plant_id: str, ask: Ask) -> None:
         if ask.operation == "restart" and not ask.arguments["child"]:
-            self._tell(plant_id, ActorExitRequest())
+            self.restarts[plant_id].wanted = self._tell(plant_id, ActorExitRequest())
+            if not self.is_up(plant_id):
+                self._start(plant_id)
             ask.reply(200, {})
         elif not self._tell(plant_id, ask):
             ask.refuse(restarting())
@@ -105,8 +107,10 @@ class Estate:
         return address is not None
 
     def _start(self, plant_id: str) -> None:
-        if not self._closed:
+        if not self._closed and not self.is_up(plant_id):
             plant = self.plants[plant_id]
+            if self.restarts[plant_id].held:
+                self._hold_alert(plant_id, None)
             self._supervisors[plant_id] = self._base.create(PlantSupervisor)
             self._tell(plant_id, Start(plant))
             self._tell(plant_id, Supervise(plant.conf, self.policy))
@@ -120,6 +124,8 @@ class Estate:
         restarts.count += 1
         delay_ms = restarts.delay_ms(self.policy, self.host.clock.now_ms())
         if restarts.held:
-            message = f"the supervisor of plant {plant_id} is held down for {delay_ms} ms"
-            self.host.announce({"plant_id": None, "kind": "held_down", "subject": plant_id, "message": message})
+            self._hold_alert(plant_id, f"the supervisor of plant {plant_id} is held down for {delay_ms} ms")
         asyncio.get_running_loop().call_later(delay_ms / 1000, self._start, plant_id)
+
+    def _hold_alert(self, plant_id: str, message: str | None) -> None:
+        self.host.announce({"plant_id": None, "kind": "held_down", "subject": plant_id, "message": message})

@@ -54,6 +54,8 @@ class Heartbeat:
     """To the node supervisor. The first one says that the process is ready."""
 
     pid: int
+    reloads: int = 0
+    """Which conf it runs by."""
 
 
 @_crosses
@@ -75,6 +77,7 @@ class Announce:
 @_crosses
 @frozen
 class NewConf:
+    reloads: int
     sources: list[Json] = field(repr=False)
 
 

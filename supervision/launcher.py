@@ -25,9 +25,11 @@ from recloser.actors.files import write_durably
 from recloser.actors.mistakes import ConfError
 from recloser.ports.base import STOP_HOOK_S
 from recloser.ports.store.folder import DataFolder
+from recloser.ports.store.pruning import remove_drafts
 from recloser.supervision import logs, thespian_seams
-from recloser.supervision.conf.loader import load
+from recloser.supervision.conf.loader import build
 from recloser.supervision.conf.model import Conf
+from recloser.supervision.keepsake import Keepsake
 from recloser.supervision.node import NodeSupervisor
 from recloser.supervision.process import Boot
 from recloser.supervision.restarts import Restarts
@@ -91,22 +93,21 @@ class Launcher:
         self.folder, self.url = folder, _url_of(listener, tls)
         self._restarts = Restarts()
         self._lifeline = _Lifeline()
-        self._group = 0
+        self._keepsake = Keepsake()
+        self._group, self._ready, self._build_at_s = 0, False, 0.0
+        self._line: socket.socket | None = None
+        self._vital: list[int] = []
+        """Descriptors of the processes that the node cannot outlive."""
 
     def __enter__(self) -> Self:
         _prepare_process()
         logs.Formatter.scrubber = self._boot.conf.scrubber
         if not (self.folder.path / "admin.token").exists():
             write_durably(self.folder.path / "admin.token", f"rcl_{secrets.token_urlsafe(32)}\n".encode())
-        os.ftruncate(self._lock, 0)
-        with suppress(OSError):  # on a full disk, commands need --url
-            os.pwrite(
-                self._lock,
-                json.dumps({"url": self.url, "pid": os.getpid(), "conf": self._boot.conf.sources.folder}).encode(),
-                0,
-            )
+        note = json.dumps({"url": self.url, "pid": os.getpid(), "conf": self._boot.conf.sources.folder}).encode()
+        with suppress(OSError):  # over the last note, whose block is ours even on a full disk
+            os.ftruncate(self._lock, os.pwrite(self._lock, note, 0))
         try:
-            self._build()
             deadline = time.monotonic() + START_S
             while not self._ready:
                 if time.monotonic() > deadline or self._restarts.count > 2:
@@ -124,71 +125,83 @@ class Launcher:
 
     def tend(self, wait_s: float) -> None:
         """Listens for the node supervisor for up to `wait_s`. Call it at least every second or so."""
+        if self._line is None:
+            time.sleep(max(0, min(wait_s, self._build_at_s - time.monotonic())))
+            if time.monotonic() >= self._build_at_s:
+                self._build()
+            return
         self._listen(wait_s)
-        hung = self._silent_s * 1000 > self._boot.conf.registry.supervision.heartbeat_timeout_ms * 2
-        if self._reap() or hung:
-            log.error("the node supervisor or Thespian's admin has %s; rebuilding the node", "hung" if hung else "died")
+        policy = self._boot.conf.registry.supervision
+        if self._broken or self._silent_s * 1000 > policy.heartbeat_timeout_ms * 2:
             self._demolish()
             self._restarts.count += 1
-            policy = self._boot.conf.registry.supervision
-            time.sleep(min(1000, self._restarts.delay_ms(policy, self._boot.clock.now_ms())) / 1000)
-            with suppress(ConfError):  # it may have been reloaded since the start
-                self._boot = evolve(self._boot, conf=load(Path(self._boot.conf.sources.folder)))
-                logs.Formatter.scrubber = self._boot.conf.scrubber
-            self._build()
+            delay_ms = self._restarts.delay_ms(policy, self._boot.clock.now_ms())
+            self._build_at_s = time.monotonic() + delay_ms / 1000
+            what = "keeps dying, and is held down" if self._restarts.held else "died" if self._broken else "hung"
+            log.error("the node %s; it will be rebuilt", what, extra={"delay_ms": delay_ms})
 
     def drain(self, within_ms: int | None = None) -> None:
         """Lets running cases finish for a bounded time. What is left stays queued on disk."""
         within_ms = self._boot.conf.registry.supervision.drain_ms if within_ms is None else within_ms
         deadline = time.monotonic() + within_ms / 1000 + STOP_HOOK_S + 2
-        with suppress(OSError):
-            self._line.send(str(within_ms).encode())
-        while time.monotonic() < deadline and not self._reap():
-            self._listen(0.1)
+        if self._line:
+            with suppress(OSError):
+                self._line.send(str(within_ms).encode())
+            while time.monotonic() < deadline and not self._broken:
+                self._listen(0.1)
 
     def _build(self) -> None:
+        self._take_reloaded_conf()
+        remove_drafts(self.folder.path / "streams", older_than_s=0)  # no process is left that could be writing one
         self._line, theirs = socket.socketpair(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
-        self._ready, self._silent_s, self._listened_s = False, 0.0, time.monotonic()
-        self._node: int | None = None
-        self._admin = 0
-        NodeSupervisor.inherited = self._boot, theirs, self._restarts.count
+        self._broken, self._silent_s = False, 0.0
+        NodeSupervisor.inherited = self._boot, theirs, self._keepsake, self._restarts.count
         sys.stdout.flush()
         gc.collect()
         gc.freeze()  # or a child's collector would touch, and so copy, every inherited page
         try:
             system = thespian_seams.start_system(self.folder.path / "thespian.log")
-            system.createActor(NodeSupervisor)
-            thespian_seams.detach(system)
+            try:
+                system.createActor(NodeSupervisor)
+            finally:
+                thespian_seams.detach(system)
         except Exception:
             log.exception("the actor system did not start")
-            self._silent_s = float("inf")
+            self._broken = True
         finally:
-            self._group = self._lifeline.group
+            self._group, self._listened_s = self._lifeline.group, time.monotonic()
             theirs.close()
 
+    def _take_reloaded_conf(self) -> None:
+        with suppress(ConfError):  # a file that the conf names has changed since, so the last good conf stands
+            if sources := self._keepsake.take():
+                self._boot = evolve(self._boot, conf=build(sources))
+                logs.Formatter.scrubber = self._boot.conf.scrubber
+
     def _listen(self, wait_s: float) -> None:
+        assert self._line
         # A long gap means that the launcher itself was stalled, and is not held against the node.
         self._silent_s += min(0.5, (now_s := time.monotonic()) - self._listened_s)
         self._listened_s = now_s
-        if select.select([self._line.fileno(), *([self._node] if self._node else [])], [], [], wait_s)[0]:
-            with suppress(OSError):
-                while report := self._line.recv(64).split():
-                    self._silent_s, self._ready = 0, report[1] == b"1"
-                    if self._node is None:
-                        self._node = os.pidfd_open(int(report[0]))
-                        self._admin = int(
-                            Path(f"/proc/{int(report[0])}/stat").read_text().rpartition(")")[2].split()[1]
-                        )
+        readable = select.select([self._line.fileno(), *self._vital], [], [], wait_s)[0]
+        self._broken |= any(pidfd in readable for pidfd in self._vital)
+        with suppress(BlockingIOError):
+            while report := self._line.recv(64):
+                *pids, ready = map(int, report.split())
+                self._silent_s, self._ready = 0, bool(ready)
+                if not self._vital:
+                    self._watch(pids)
+        with suppress(ChildProcessError):  # orphans fall to the launcher
+            while self._group and os.waitpid(-self._group, os.WNOHANG)[0]:
+                pass
 
-    def _reap(self) -> bool:
-        """Collects the orphans that have fallen to the launcher. True if the node is broken."""
-        broken = self._node is not None and bool(select.select([self._node], [], [], 0)[0])
-        with suppress(ChildProcessError):
-            while self._group and (pid := os.waitpid(-self._group, os.WNOHANG)[0]):
-                broken |= pid != self._group and (
-                    self._node is None or pid == self._admin or self._admin == os.getpid()
-                )
-        return broken
+    def _watch(self, pids: list[int]) -> None:
+        """Takes the node supervisor and its parent: Thespian's admin, or the launcher if the admin is dead already."""
+        self._broken |= os.getpid() in pids
+        try:
+            self._vital.extend(map(os.pidfd_open, pids))
+        except ProcessLookupError:
+            self._broken = True
 
     def _demolish(self) -> None:
         """Returns once no process of the node is left, so none can write or send beside its successor."""
@@ -198,11 +211,11 @@ class Launcher:
             with suppress(ChildProcessError):
                 while True:
                     os.waitpid(-self._group, 0)
-        self._group = 0
-        self._line.close()
-        if self._node is not None:
-            os.close(self._node)
-            self._node = None
+        if self._line:
+            self._line.close()
+        while self._vital:
+            os.close(self._vital.pop())
+        self._group, self._line, self._ready = 0, None, False
 
 
 def _prepare_process() -> None:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import socket
 from collections import deque
 from contextlib import suppress
@@ -11,13 +10,14 @@ from pathlib import Path
 from typing import ClassVar
 
 import attrs
-from attrs import Factory, define
 
 from recloser.actors.envelopes import Refusal
 from recloser.actors.mistakes import ConfError
 from recloser.actors.values import Json, encode
+from recloser.actors.witness import Witness
 from recloser.ports.base import STOP_HOOK_S
 from recloser.supervision import logs
+from recloser.supervision.child import Child
 from recloser.supervision.conf.loader import load
 from recloser.supervision.frames import (
     Announce,
@@ -33,9 +33,9 @@ from recloser.supervision.frames import (
     Spawned,
 )
 from recloser.supervision.gateway.actor import Gateway
+from recloser.supervision.keepsake import Keepsake
 from recloser.supervision.port_host import PortHost
 from recloser.supervision.process import Boot, ProcessActor
-from recloser.supervision.restarts import Restarts
 from recloser.supervision.thespian_seams import Endpoint, fork_actor
 from recloser.supervision.worker import Worker
 
@@ -45,39 +45,22 @@ TICK_MS = 250
 START_MS = 30_000
 """How long a new process may take over its first heartbeat."""
 GATEWAY = "gateway"
-
-
-@define(eq=False)
-class Child:
-    name: str
-    kind: str
-    index: int = 0
-    owner: "Child | None" = None
-    """For an isolated port, its worker."""
-    restarts: Restarts = Factory(Restarts)
-    pid: int | None = None
-    pidfd: int | None = None
-    endpoint: Endpoint | None = None
-    patience_ms: float = 0
-    """Counted down in ticks, so that a node supervisor which was itself stalled blames nobody."""
-    awaits_restart: bool = False
-    outdated: bool = False
-    """The conf was reloaded while it was starting."""
-
-    def kill(self) -> None:
-        if self.pidfd is not None:
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+_STEADY = "steady"
 
 
 class NodeSupervisor(ProcessActor):
-    inherited: ClassVar[tuple[Boot, socket.socket, int]]
-    """Set by the launcher before it forks: the boot values, the line to the launcher, and how often it has rebuilt."""
+    inherited: ClassVar[tuple[Boot, socket.socket, Keepsake, int]]
+    """From the launcher: the boot values, the line to it, its copy of the conf, and how often it has rebuilt."""
 
     def born(self) -> None:
-        self._boot, self._launcher, self._rebuilds = self.inherited
+        self._boot, self._launcher, self._keepsake, self._rebuilds = self.inherited
+        self._admin_pid = os.getppid()
         self._gateway = Child(GATEWAY, GATEWAY)
-        self._workers = [Child(f"worker-{index}", "worker", index) for index in range(self._boot.workers)]
+        self._workers = [
+            Child(f"worker-{index}", "worker", index, crashed=bool(self._rebuilds), witness=Witness())
+            for index in range(self._boot.workers)
+        ]
+        self._reloading: list[tuple[Endpoint, Response]] = []
         self._ports: dict[str, Child] = {}
         self._alerts: deque[Announce] = deque(maxlen=1000)
         self._drain_ms: int | None = None
@@ -86,6 +69,8 @@ class NodeSupervisor(ProcessActor):
             self._start(child)
         if self._rebuilds:
             self._alert("node_rebuilt", "node", "the node supervisor died or hung, and the launcher rebuilt the node")
+        steady_ms = self._boot.conf.registry.supervision.within_ms if self._rebuilds else 0
+        self.wakeupAfter(timedelta(milliseconds=steady_ms), _STEADY)
         self.woken(None)
 
     @property
@@ -93,6 +78,8 @@ class NodeSupervisor(ProcessActor):
         return [self._gateway, *self._workers, *self._ports.values()]
 
     def woken(self, payload: object) -> None:
+        if payload == _STEADY:
+            return self._alert("node_rebuilt", "node", None)
         if isinstance(payload, str):
             return self._restart(next(child for child in self._children if child.name == payload))
         for child in self._children:
@@ -109,13 +96,15 @@ class NodeSupervisor(ProcessActor):
                 self._drain(int(self._launcher.recv(32)))
         for child in self._children:
             # A descriptor's number may by now belong to a new child, so ask the kernel again.
-            if child.pidfd in descriptors and _has_exited(child):
+            if child.pidfd in descriptors and child.has_exited():
                 self._exited(child)
 
     def received(self, envelope: object, peer: Endpoint) -> None:
         if isinstance(envelope, Heartbeat):
             if child := next((child for child in self._children if child.pid == envelope.pid), None):
+                child.reloads = envelope.reloads
                 self._heard(child, peer)
+                self._answer_reloads()
         elif isinstance(envelope, Announce):
             self._alerts.append(envelope)
             self._pass_alerts()
@@ -131,13 +120,13 @@ class NodeSupervisor(ProcessActor):
 
     def _start(self, child: Child, **given: object) -> None:
         actor = {GATEWAY: Gateway, "worker": Worker, "port": PortHost}[child.kind]
-        given |= {"boot": self._boot, "index": child.index, "after_crash": bool(child.restarts.count or self._rebuilds)}
+        given |= {"boot": self._boot, "index": child.index, "witness": child.witness if child.crashed else None}
         try:
             child.pid = fork_actor(self, actor, given)
         except OSError as error:
             log.error("a process could not be started: %s", error, extra={"actor": child.name})
             return self._exited(child)
-        child.pidfd, child.outdated = os.pidfd_open(child.pid), False
+        child.pidfd, child.reloads = os.pidfd_open(child.pid), self._boot.reloads
         child.patience_ms = float("inf") if child.owner else START_MS
         return self.watched.append(child.pidfd)
 
@@ -147,14 +136,11 @@ class NodeSupervisor(ProcessActor):
             return self._tell(child.owner, Spawned(child.name, child.pid or 0, list(peer)))
         child.patience_ms = self._boot.conf.registry.supervision.heartbeat_timeout_ms
         if is_new:
-            if child.outdated:
-                self._tell(child, NewConf(list(attrs.astuple(self._boot.conf.sources, recurse=False))))
-            if self._drain_ms is not None and child is not self._gateway:
-                self._tell(child, Drain(0))
-            if child.restarts.held:
-                self._alert("held_down", child.name, None)
+            self._send_conf(child)
             self._send_roster()
-            self._pass_alerts()
+            if self._drain_ms is not None:
+                self._tell(child, Drain(0))
+            self._alert("held_down", child.name, None)
             self._report()
         return None
 
@@ -172,6 +158,7 @@ class NodeSupervisor(ProcessActor):
         else:
             child.awaits_restart = True
             self._send_roster()
+            self._answer_reloads()
         orphans = [port for port in self._ports.values() if port.owner is child and child.awaits_restart]
         for port in orphans:  # a lock fences a dead worker's writes, but only this fences its ports' sends
             port.kill()
@@ -183,6 +170,7 @@ class NodeSupervisor(ProcessActor):
         if self._drain_ms is not None:
             return self._go_on_draining()
         child.restarts.count += 1
+        child.crashed = not child.restarts.wanted
         delay_ms = child.restarts.delay_ms(self._boot.conf.registry.supervision, self._boot.clock.now_ms())
         log.warning("a process exited, and will be restarted", extra={"actor": child.name, "delay_ms": delay_ms})
         if child.restarts.held:
@@ -216,7 +204,7 @@ class NodeSupervisor(ProcessActor):
         """The node supervisor's own heartbeat."""
         ready = all(child.endpoint for child in (self._gateway, *self._workers))
         with suppress(BlockingIOError):
-            self._launcher.send(f"{os.getpid()} {int(ready)}".encode())
+            self._launcher.send(f"{os.getpid()} {self._admin_pid} {int(ready)}".encode())
 
     def _alert(self, kind: str, subject: str, message: str | None) -> None:
         self._alerts.append(Announce({"plant_id": None, "kind": kind, "subject": subject, "message": message}))
@@ -231,7 +219,21 @@ class NodeSupervisor(ProcessActor):
             status, value = 200, getattr(self, f"_do_{request.operation}")(**request.arguments)
         except Refusal as refusal:
             status, value = refusal.status, refusal.problem
-        self.post(peer, Response(request.id, status, encode(value)))
+        response = Response(request.id, status, encode(value))
+        if request.operation == "reload" and status == 200:
+            self._reloading.append((peer, response))
+        else:
+            self.post(peer, response)
+
+    def _answer_reloads(self) -> None:
+        """Once every process runs by the new conf. One that has died will start with it."""
+        if all(child.reloads == self._boot.reloads for child in (self._gateway, *self._workers) if child.pid):
+            while self._reloading:
+                self.post(*self._reloading.pop(0))
+
+    def _send_conf(self, child: Child) -> None:
+        if child.reloads != self._boot.reloads:
+            self._tell(child, NewConf(self._boot.reloads, list(attrs.astuple(self._boot.conf.sources, recurse=False))))
 
     def _do_tree(self) -> Json:
         def row(path: str, kind: str, pid: int | None, restarts: int, state: str) -> Json:
@@ -246,7 +248,9 @@ class NodeSupervisor(ProcessActor):
         child = next((child for child in (self._gateway, *self._workers) if child.name == name), None)
         if child is None:
             raise Refusal(404, "unknown_path", f"the node has no process `{name}`; `tree` lists the paths")
-        self._tell(child, Drain(0)) if child.endpoint and child is not self._gateway else child.kill()
+        child.restarts.wanted = child.pid is not None
+        if child is not self._gateway:  # which is the one that asks, and leaves by itself once it has answered
+            self._tell(child, Drain(0)) if child.endpoint else child.kill()
         self._restart(child)
         return {}
 
@@ -256,16 +260,9 @@ class NodeSupervisor(ProcessActor):
         except ConfError as error:
             mistakes = [str(mistake) for mistake in error.mistakes]
             raise Refusal(422, "bad_conf", "the conf is refused, and nothing has changed", mistakes=mistakes) from None
-        self._boot, logs.Formatter.scrubber = attrs.evolve(self._boot, conf=conf), conf.scrubber
+        self._boot = attrs.evolve(self._boot, conf=conf, reloads=self._boot.reloads + 1)
+        logs.Formatter.scrubber = conf.scrubber
+        self._keepsake.keep(conf.sources)
         for child in (self._gateway, *self._workers):
-            child.outdated = child.endpoint is None
-            self._tell(child, NewConf(list(attrs.astuple(conf.sources, recurse=False))))
+            self._send_conf(child)
         return {"plants": len(conf.plants), "routes": len(conf.routes)}
-
-
-def _has_exited(child: Child) -> bool:
-    assert child.pidfd is not None
-    try:
-        return os.waitid(os.P_PIDFD, child.pidfd, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
-    except ChildProcessError:  # Thespian has reaped it already
-        return True

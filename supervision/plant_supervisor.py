@@ -90,12 +90,16 @@ class PlantSupervisor(PlantActor):
         if timer := self._children.pop(name).timer:
             timer.cancel()
         self._tell(name, ActorExitRequest())
+        if not self._plant.store.down:
+            clear_alert(self._plant, "held_down", name)
 
     def _start(self, name: str) -> None:
         plant, child = self._plant, self._children[name]
         if child.timer:
             child.timer.cancel()
         child.timer, child.wanted_down = None, False
+        if not plant.store.down:  # an earlier worker may have raised it
+            clear_alert(plant, "held_down", name)
         kind: type = CaseRunner if child.kind == "runner" else Breaker
         if child.kind == "port":
             spec = plant.conf.ports[child.port]
@@ -125,21 +129,16 @@ class PlantSupervisor(PlantActor):
         plant, child = self._plant, self._children[name]
         child.restarts.count += 1
         delay_ms = child.restarts.delay_ms(self._policy, plant.host.clock.now_ms())
-        child.timer = self._loop.call_later(delay_ms / 1000, self._retry, name)
+        child.timer = self._loop.call_later(delay_ms / 1000, self._start, name)
         if child.restarts.held and not plant.store.down:
             raise_alert(
                 plant, "held_down", name, plant.conf.scrubber.text(f"{name} is held down for {delay_ms} ms: {why}")
             )
 
-    def _retry(self, name: str) -> None:
-        if self._children[name].restarts.held and not self._plant.store.down:
-            clear_alert(self._plant, "held_down", name)
-        self._start(name)
-
     def _bounce(self, name: str) -> None:
         self._children[name].wanted_down = True
         if not self._tell(name, ActorExitRequest()):
-            self._retry(name)
+            self._start(name)
 
     def _operate(self, ask: Ask) -> None:
         if ask.operation == "tree":

@@ -43,6 +43,7 @@ class Boot:
     listener: socket.socket
     launcher_pid: int
     tls: Any = None
+    reloads: int = 0
 
     def worker_of(self, plant_id: str) -> int:
         return self.folder.shard_of(plant_id) % self.workers
@@ -155,6 +156,7 @@ class LoopProcess(ProcessActor):
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self.boot: Boot = self.given["boot"]
         self.conf: Conf = self.boot.conf
+        self._reloads = self.boot.reloads
         self.loop = uvloop.new_event_loop()
         asyncio.set_event_loop(self.loop)
         thespian_seams.share_thread(self.loop)
@@ -172,7 +174,7 @@ class LoopProcess(ProcessActor):
         """`conf` has changed."""
 
     def beat(self) -> None:
-        self.post(self.parent, Heartbeat(os.getpid()))
+        self.post(self.parent, Heartbeat(os.getpid(), self._reloads))
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """If `work` raises, the process ends."""
@@ -228,6 +230,8 @@ class LoopProcess(ProcessActor):
                     self.conf = build(Sources(*envelope.sources))
                     logs.Formatter.scrubber = self.conf.scrubber
                     self.reconfigure()
+                    self._reloads = envelope.reloads
+                    self.loop.call_soon(self.beat)  # after the plants have read their mail
                 else:
                     self.received(envelope, peer)
         except Exception as error:

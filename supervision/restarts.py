@@ -21,10 +21,15 @@ class Restarts:
 
     count: int = 0
     held: bool = False
+    wanted: bool = False
+    """Its next exit was asked for, so it is no death."""
     _recent_ms: list[int] = Factory(list)
 
     def delay_ms(self, policy: RestartPolicy, now_ms: int) -> int:
         """Notes a death, and says how long to wait before the restart."""
+        if self.wanted:
+            self.wanted = self.held = False
+            return 0
         self._recent_ms = [*(then for then in self._recent_ms if now_ms - then < policy.within_ms), now_ms]
         deaths = len(self._recent_ms)
         self.held = deaths > policy.max_restarts

@@ -13,12 +13,13 @@ from recloser.ports.store.plant import LmdbPlantStore, plants_in
 from recloser.supervision.conf.loader import absent_plant
 from recloser.supervision.estate import Estate
 from recloser.supervision.frames import Announce, Drain, Gone, Request, Response, Spawned
+from recloser.supervision.janitor import Janitor
 from recloser.supervision.process import LoopProcess
 from recloser.supervision.remote_port import PortProcesses
 from recloser.supervision.thespian_seams import Endpoint
 
-CAREFUL_MS = 60_000
-"""For this long after a worker's death, its successor commits each lease before running it."""
+CAREFUL_S = 60
+"""For this long after a worker's death, its successor commits each lease before running it, and keeps a witness."""
 
 
 class Worker(LoopProcess):
@@ -29,12 +30,17 @@ class Worker(LoopProcess):
         self._shards = {number: boot.folder.own(number, committer, settings.store.map_bytes) for number in mine}
         self._processes = PortProcesses(self)
         host = Host(boot.folder.path, boot.clock, announce=self._announce, port_processes=self._processes)
-        host.careful_until_ms = boot.clock.now_ms() + CAREFUL_MS if self.given["after_crash"] else 0
+        if witness := self.given["witness"]:
+            host.witness, host.suspects.accused = witness, witness.testify()
+            self.loop.call_later(CAREFUL_S, setattr, host, "witness", None)
         self._estate = Estate(host, settings.supervision)
         self._watchdog = Watchdog()
         for number, shard in self._shards.items():
             shard.on_change = partial(self._store_changed, number)
+            self._store_changed(number)  # an earlier worker may have left its alert standing
         self.reconfigure()
+        self._janitor = Janitor(self._estate.plants)
+        self.spawn(self._janitor.keep_tidy())
         await asyncio.sleep(0)
 
     def reconfigure(self) -> None:
@@ -54,7 +60,9 @@ class Worker(LoopProcess):
         if type(envelope) is Request:
             self.in_hand += 1
             ask = Ask(envelope.operation, envelope.arguments, partial(self._respond, peer, envelope.id))
-            if envelope.plant_id:
+            if envelope.operation == "prune":
+                self.spawn(self._janitor.answer(envelope.plant_id, ask))
+            elif envelope.plant_id:
                 self._estate.take(envelope.plant_id, ask)
             else:
                 self.spawn(self._answer_for_all(ask))

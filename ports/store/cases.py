@@ -7,7 +7,8 @@ from operator import attrgetter
 import attrs
 import orjson
 
-from recloser.actors.cases import FINAL, STATES, Case, Filed, State
+from recloser.actors.cases import FINAL, STATES, Case, Filed, born_ms
+from recloser.actors.effects import INTENT
 from recloser.actors.store import Damaged
 from recloser.actors.values import Json
 from recloser.ports.store import keys
@@ -32,9 +33,9 @@ class LmdbCases:
             case = Case(*unpack(data))
             if case.id != case_id or case.state not in STATES:
                 raise TypeError
+            case.filed = _filing(case)
         except TypeError:
             raise Damaged(f"the record of case {case_id} has the wrong shape") from None
-        case.filed = _filing(case)
         return case
 
     def add(self, case: Case, body: bytes, headers: dict[str, str]) -> None:
@@ -51,14 +52,31 @@ class LmdbCases:
             self._shard.put(prefix + key, None)
         self._refile(case, None)
 
-    def salvage(self, case_id: str, rank: int) -> Case:
-        shard, name = self._shard, case_id.encode()
-        shard.put(self._cases + name + keys.SALVAGED, pack(shard.get(self._cases + name + keys.RECORD)))
-        noted = unpack(shard.get(self._plant + keys.READY + rank.to_bytes(8) + name) or NOTHING)
-        route, size, serial, ticket = noted or ("", 0, b"", 0)
-        state: State = next((state for state in STATES if shard.get(self._by_state(state) + name)), "queued")
-        case = Case(case_id, route, size=size, serial=serial, ticket=ticket, rank=rank, state=state)
-        case.filed = _filing(case)
+    def recover(self, case_id: str) -> Case | None:
+        try:
+            return self.load(case_id)
+        except Damaged:
+            record = self._cases + case_id.encode()
+            self._shard.put(record + keys.SALVAGED, pack(self._shard.get(record + keys.RECORD)))
+            self.save(case := self._stand_in(case_id))
+            return case
+
+    def _stand_in(self, case_id: str) -> Case:
+        """As much of a case as its indexes and its journal tell."""
+        case, name = Case(case_id, "", reason="damaged_record", created_ms=born_ms(case_id)), case_id.encode()
+        for state in STATES:
+            if note := self._shard.get(self._by_state(state) + name):
+                case.state = state
+                with suppress(Damaged, TypeError, ValueError):
+                    case.route, case.size, case.serial, case.ticket, filed = unpack(note)
+                    _, case.rank, case.parked, case.due_ms, case.waits_on, case.outage = filed
+                case.filed = _filing(case)
+        if case.state in FINAL:
+            case.finished_ms, case.self_redriven = case.created_ms, True
+        elif case.state == "terminalizing":
+            journal, intent = self._cases + name + keys.JOURNAL, INTENT.encode()
+            paths = (path.removesuffix(intent) for path, _ in self._shard.scan(journal) if path.endswith(intent))
+            case.unsettled = [path.decode() for path in paths if not self._shard.get(journal + path)]
         return case
 
     def input(self, case_id: str) -> tuple[Json, dict[str, str]]:
@@ -78,6 +96,12 @@ class LmdbCases:
             start = found[0][:_ID_LENGTH]
             yield start.decode()
 
+    def oldest(self, state: str) -> Iterator[str]:
+        return (key.decode() for key, _ in self._shard.scan(self._by_state(state)))
+
+    def exists(self, case_id: str) -> bool:
+        return self._shard.get(self._cases + case_id.encode() + keys.RECORD) is not None
+
     def counts(self) -> dict[str, int]:
         return self._shard.counters(self._counts)
 
@@ -92,14 +116,13 @@ class LmdbCases:
         if old:
             for key in self.index_keys(old, name):
                 put(key, None)
-            _count(counts, old, case.size, -1)
+            count(counts, old, case.size, -1)
         if new:
-            for key in self.index_keys(new, name):
+            for key in (entries := self.index_keys(new, name)):
                 put(key, NOTHING)
-            if new.rank:  # enough to set the case aside and free its serial key, should its record be damaged
-                note = pack([case.route, case.size, case.serial, case.ticket])
-                put(self._plant + keys.READY + new.rank.to_bytes(8) + name, note)
-            _count(counts, new, case.size, 1)
+            if new.state not in FINAL or new.outage:  # enough to set the case aside, should its record be damaged
+                put(entries[0], pack([case.route, case.size, case.serial, case.ticket, new]))
+            count(counts, new, case.size, 1)
 
     def index_keys(self, filed: Filed, name: bytes) -> list[bytes]:
         plant = self._plant
@@ -122,7 +145,7 @@ def _filing(case: Case) -> Filed:
     return Filed(case.state, case.rank, case.parked, case.due_ms, tuple(case.waits_on), outage)
 
 
-def _count(counts: dict[str, int], filed: Filed, size: int, step: int) -> None:
+def count(counts: dict[str, int], filed: Filed, size: int, step: int) -> None:
     counts[filed.state] = counts.get(filed.state, 0) + step
     if filed.state not in FINAL:
         counts["open"] = counts.get("open", 0) + step

@@ -17,6 +17,8 @@ from recloser.ports.store.shard import Shard
 SHARDS = 8
 CONTROL = "control"
 """The environment that holds tokens, the audit log and the node's own alerts."""
+MANIFEST = "backup.ndjson"
+"""Marks a backup. No node runs on a folder that has one, since its plants would not be paused."""
 
 
 class FolderError(Exception):
@@ -47,6 +49,8 @@ class DataFolder:
             lock = take_lock(path / "node.lock", wait_s=0.3)
             if lock is None:
                 raise FolderError(f"another node is running on {path}; stop it, or choose another folder with --data")
+            if (path / MANIFEST).exists():
+                raise FolderError(f"{path} is a backup, or a restore that did not finish; use `recloser restore`")
             if not (path / "format.json").exists():
                 _lay_out(path)
             return cls(path), lock

@@ -26,6 +26,9 @@ class LmdbTable:
     def delete(self, name: str | bytes) -> None:
         self._shard.put(self._prefix + keys.short(name), None)
 
+    def digests(self) -> Iterator[bytes]:
+        return (digest for digest, _ in self._shard.scan(self._prefix))
+
     def values(self) -> Iterator[Json]:
         return (unpack(data) for _, data in self._shard.scan(self._prefix))
 
@@ -47,11 +50,11 @@ class LmdbPlantStore:
         return LmdbTable(self.shard, self._prefix + keys.TABLES[name])
 
 
-def plants_in(shard: Shard) -> Iterator[str]:
-    """The plants that have ever had a case in this shard."""
+def plants_in(shard: Shard, *, with_cases: bool = True) -> Iterator[str]:
+    """The plants that have ever had a case in this shard, or else any record."""
     start = b"\1"
     while found := next(shard.scan(b"", start), None):
         plant = found[0].partition(b"\0")[0]
-        if shard.get(plant + b"\0" + keys.COUNTS):
+        if not with_cases or shard.get(plant + b"\0" + keys.COUNTS):
             yield plant.decode()
         start = plant + b"\1"

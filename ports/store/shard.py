@@ -3,24 +3,31 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any, Literal, TypeVar
 
 import lmdb
 
 from recloser.actors.store import StoreDown
 from recloser.ports.store.committer import Committer
 from recloser.ports.store.keys import pack, unpack
+from recloser.ports.store.room import RESERVE_BYTES, Room
 
 log = logging.getLogger("recloser")
 
+T = TypeVar("T")
 Batch = dict[bytes, bytes | None]
 
 MAP_BYTES = 256 << 30
 PROBE_EVERY_S = 0.5
-PROBE_BYTES = 1 << 20
-"""Large, so that a disk with a few free pages does not count as recovered."""
 
-_PROBE_KEY = b"\0probe"
+_PROBE_KEYS = [b"\0probe" + number.to_bytes(1) for number in range(256)]
+_PROBE_PAGE = bytes(3000)
+"""A probe fills a mebibyte, so that a few free pages do not count as a recovery. Freed pages are scattered, so it does
+that a page at a time."""
+_READER_CHECK_COMMITS = 64
 _SCAN_PAGE = (8, 512)
 
 
@@ -30,10 +37,13 @@ class Shard:
     def __init__(
         self, path: Path, committer: Committer | None = None, *, map_bytes: int = MAP_BYTES, sync: bool = True
     ) -> None:
-        """With no committer, the shard is opened for reading."""
-        self.env = lmdb.open(
-            str(path), map_bytes, subdir=False, readonly=not committer, sync=sync, mode=0o600, readahead=False
+        """With no committer, the shard is opened for reading, and shows the store as it was at its first read."""
+        size = map_bytes + RESERVE_BYTES
+        self._open = partial(
+            lmdb.open, str(path), size, subdir=False, readonly=not committer, sync=sync, mode=0o600, readahead=False
         )
+        self.env = self._open()
+        self._room = Room(path, map_bytes)
         self.name = path.stem
         self.down = ""
         """Why the last commit failed, until a probe succeeds."""
@@ -48,21 +58,20 @@ class Shard:
         self._committing: Batch = {}
         self._committed: list[Callable[[bool], object]] = []
         self._snapshot: lmdb.Transaction | None = None
-        if committer:
-            self.env.reader_check()
+        self._freeing = self._probe_due = False
+        self._purpose: Literal["work", "free", "probe"] = "work"
+        """What the batch that is being committed is for."""
 
     def get(self, key: bytes) -> bytes | None:
         if key in self._pending:
             return self._pending[key]
         if key in self._committing:
             return self._committing[key]
-        if self._snapshot is None:
-            self._snapshot = self.env.begin()
-        return self._snapshot.get(key)  # type: ignore[return-value]
+        return (self._snapshot or self._take_snapshot()).get(key)  # type: ignore[return-value]
 
     def put(self, key: bytes, value: bytes | None) -> None:
         """None deletes."""
-        if self.down:
+        if self.down and not self._freeing:
             raise StoreDown(self.down)
         if not self._pending:
             self._committer.want(self, awaited=False)
@@ -79,7 +88,7 @@ class Shard:
         return counts
 
     def scan(self, prefix: bytes, start: bytes = b"", *, backwards: bool = False) -> Iterator[tuple[bytes, bytes]]:
-        """Keys under `prefix`, without it, from `start` on (or back). No transaction is held between items."""
+        """Keys under `prefix`, without it, from `start` on (or back). No cursor is held between items."""
         edge, size = prefix + (start or b"\xff" * backwards), _SCAN_PAGE[0]
         while page := self._page(prefix, edge, size, backwards):
             for key, value in page:
@@ -91,8 +100,8 @@ class Shard:
 
     def _page(self, prefix: bytes, edge: bytes, size: int, backwards: bool) -> list[tuple[bytes, bytes]]:
         page: list[tuple[bytes, bytes]] = []
-        with self.env.begin() as transaction:
-            cursor = transaction.cursor()
+        item: Any
+        with (self._snapshot or self._take_snapshot()).cursor() as cursor:
             found = cursor.set_range(edge)
             if backwards:
                 found = cursor.prev() if found else cursor.last()
@@ -124,6 +133,21 @@ class Shard:
         self.when_synced(settle)
         return future
 
+    async def free(self, delete: Callable[[], T]) -> T:
+        """Commits what `delete` writes, even while the shard is down: then it may spend the reserve."""
+        self._freeing = self.down != "closed"
+        try:
+            result = delete()
+        finally:
+            self._freeing = False
+        if self._pending:
+            durable: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+            self._waiting.append(lambda outcome: None if durable.done() else durable.set_result(outcome))
+            self._committer.want(self, awaited=True)
+            if not await durable:
+                raise StoreDown(self.down)
+        return result
+
     def close(self) -> None:
         """Writes that are not durable by now are dropped, as in a crash."""
         self._committer.forget(self)
@@ -134,16 +158,23 @@ class Shard:
         while self._recounted:
             key = self._recounted.pop()
             self._pending[key] = pack(self._counters[key])
+        self._purpose = "work" if not self.down else "free" if self._pending else "probe"
+        if self._purpose == "probe":
+            self._pending = dict.fromkeys(_PROBE_KEYS, _PROBE_PAGE)
         self._committing, self._committed, self._pending, self._waiting = self._pending, self._waiting, {}, []
         self._drop_snapshot()
 
     def write(self, applied: Callable[[], None]) -> str:
         try:
             try:
+                if self.down or not self.commits % _READER_CHECK_COMMITS:
+                    self.env.reader_check()  # a reader that was killed would pin its pages for ever
                 transaction = self.env.begin(write=True)
                 try:
                     for key, value in self._committing.items():
                         transaction.delete(key) if value is None else transaction.put(key, value)
+                    if self._purpose != "free":
+                        self._room.claim(transaction, len(self._committing))
                 except BaseException:
                     transaction.abort()
                     raise
@@ -151,7 +182,7 @@ class Shard:
                 applied()
             transaction.commit()
         except (lmdb.Error, OSError, MemoryError) as error:
-            return str(error) or type(error).__name__
+            return getattr(error, "strerror", None) or str(error) or type(error).__name__
         return ""
 
     def ended(self, failure: str) -> None:
@@ -160,16 +191,23 @@ class Shard:
         waiting, self._committing, self._committed = self._committed, {}, []
         self._drop_snapshot()
         self.commits += 1
-        was_down, self.down = self.down, failure
+        was_down = self.down
+        if failure or self._purpose == "probe":
+            self.down = failure
         if failure:
+            self._mend()
+        if failure and self._purpose != "probe":  # later writes were built on those that are lost
             waiting += self._waiting
             self._pending, self._waiting = {}, []
             self._counters, self._recounted = {}, set()
             self._committer.skip(self)
+        if self.down and not self._probe_due:
+            self._probe_due = True
             asyncio.get_running_loop().call_later(PROBE_EVERY_S, self._probe)
-        elif was_down:
-            self.put(_PROBE_KEY, None)
-        if bool(failure) != bool(was_down):
+        elif was_down and not self.down:
+            for key in _PROBE_KEYS:
+                self.put(key, None)
+        if bool(self.down) != bool(was_down):
             self.on_change()
         for then in waiting:
             try:
@@ -180,10 +218,23 @@ class Shard:
                 log.exception("a commit's callback raised")
 
     def _probe(self) -> None:
-        if self.down != "closed":
-            self.env.reader_check()
-            self._pending = {_PROBE_KEY: bytes(PROBE_BYTES)}
+        self._probe_due = False
+        if self.down not in ("", "closed"):
             self._committer.want(self, awaited=True)
+
+    def _mend(self) -> None:
+        """After a failed write of its root page, LMDB refuses even reads until it is opened again."""
+        try:
+            self.env.begin().abort()
+        except lmdb.Error:
+            self.env.close()
+            with suppress(lmdb.Error):  # the next probe fails, and comes here again
+                self.env = self._open()
+
+    def _take_snapshot(self) -> lmdb.Transaction:
+        """It is dropped at each commit, so it pins no page that the commit after could use."""
+        self._snapshot = self.env.begin()
+        return self._snapshot
 
     def _drop_snapshot(self) -> None:
         if self._snapshot is not None:

@@ -1,3 +1,142 @@
 """`backup`, `restore`, `verify` and `prune`."""
 
-COMMANDS = ()
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from recloser.supervision.cli.options import BadInput, Common, Failure, common
+
+_UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+@contextmanager
+def _explained(work: str) -> Iterator[None]:
+    import lmdb
+
+    from recloser.actors.envelopes import Refusal
+    from recloser.ports.store.folder import FolderError
+
+    try:
+        yield
+    except FolderError as error:
+        raise BadInput(str(error)) from None
+    except (OSError, lmdb.Error) as error:
+        raise Failure(f"the {work} did not finish: {error}") from None
+    except Refusal as refusal:
+        raise (BadInput if refusal.status < 500 else Failure)(str(refusal)) from None
+
+
+def _say(options: Common, value: object, *lines: str) -> None:
+    from recloser.supervision.cli.output import print_json
+    from recloser.supervision.logs import printable
+
+    print_json(value) if options.as_json else click.echo("\n".join(map(printable, lines)))
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=_FOLDER)
+@common()
+def backup(options: Common, folder: Path) -> None:
+    """Copy the data folder into DIR, which must be new or empty. The node may be running."""
+    from recloser.ports.store.backup import back_up
+    from recloser.ports.store.folder import DataFolder
+
+    with _explained("backup"):
+        totals = back_up(DataFolder(options.data), folder)
+    _say(options, totals, f"Backed up {totals['files']:,} files ({totals['bytes']:,} bytes) to {folder}.")
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=_FOLDER)
+@common()
+def restore(options: Common, folder: Path) -> None:
+    """Make a new data folder from the backup in DIR, with every plant paused."""
+    from recloser.ports.store import backup
+
+    with _explained("restore"):
+        paused = backup.restore(folder, options.data)
+    _say(
+        options,
+        {"paused": paused},
+        f"Restored to {options.data}, with {len(paused):,} plant(s) paused: later work may have been sent.",
+        "Start the node, look at the unfinished cases, then run `recloser plants resume ID`.",
+    )
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", type=_FOLDER, required=False)
+@common()
+def verify(options: Common, folder: Path | None) -> None:
+    """Check every record and index of the data folder, or of the backup in DIR. The node may be running."""
+    from recloser.ports.store import verify
+    from recloser.ports.store.folder import DataFolder
+
+    with _explained("check"):
+        report = verify.verify(DataFolder(folder or options.data))
+    found = {"ok": not report.flaws, "cases": report.cases, "problem_count": report.flaws, "problems": report.listed}
+    _say(options, found, *report.listed, f"Checked {report.cases:,} case(s): {report.flaws or 'no'} problem(s).")
+    if report.flaws:
+        raise click.exceptions.Exit(1)
+
+
+def _age_ms(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,8})(ms|s|m|h|d)|0", text)):
+        raise click.BadParameter(f"expected a number and a unit (ms, s, m, h or d) such as 30d, found {text!r}")
+    return int(match[1]) * _UNITS_MS[match[2]] if match[1] else 0
+
+
+@click.command()
+@click.option("--older-than", "age_ms", callback=_age_ms, metavar="AGE", help="Such as 30d.  [default: `retention_ms`]")
+@click.option("--plant", "plants", multiple=True, metavar="ID", help="Only this plant. May be repeated.")
+@common(remote=True)
+def prune(options: Common, age_ms: int | None, plants: tuple[str, ...]) -> None:
+    """Delete old final cases. Their idempotency keys stay. It works on a full disk, and on a stopped node."""
+    from recloser.supervision.cli.client import running_node
+    from recloser.supervision.cli.output import print_table
+
+    is_live = options.url or running_node(options.data) is not None
+    rows, drafts = (_prune_live if is_live else _prune_stopped)(options, age_ms, plants)
+    total = sum(row["cases"] for row in rows)
+    lines = [f"Pruned {total:,} case(s), and {drafts:,} half-written file(s)."]
+    if all(row["older_than_ms"] is None for row in rows) and age_ms is None:
+        lines.append("No plant sets `retention_ms`, so every case is kept. Give an age with --older-than.")
+    elif total and not options.as_json:
+        columns = "plant_id", "cases", "streams", "versions"
+        print_table(columns, ([row[name] for name in columns] for row in rows if row["cases"]))
+    _say(options, {"cases": total, "drafts": drafts, "plants": rows}, *lines)
+
+
+def _prune_live(options: Common, age_ms: int | None, plants: tuple[str, ...]) -> tuple[list[Any], int]:
+    client = options.client()
+    drafts = client.post("prune-drafts")["drafts"]
+    rows = []
+    for plant_id in plants or [plant["plant_id"] for plant in client.get("plants")]:
+        rows.append(row := client.post("plants", plant_id, "prune", order={"older_than_ms": age_ms}))
+        while row["unfinished"]:
+            more = client.post("plants", plant_id, "prune", order={"older_than_ms": age_ms})
+            row |= more | {name: row[name] + more[name] for name in ("cases", "streams", "versions")}
+    return rows, drafts
+
+
+def _prune_stopped(options: Common, age_ms: int | None, plants: tuple[str, ...]) -> tuple[list[Any], int]:
+    import asyncio
+
+    from recloser.ports.store.folder import DataFolder
+    from recloser.ports.store.pruning import remove_drafts
+    from recloser.supervision.janitor import prune_stopped
+
+    with _explained("prune"):
+        DataFolder(options.data)  # claiming a folder that is not there would make it
+        folder, _ = DataFolder.claim(options.data)
+        drafts = remove_drafts(folder.path, older_than_s=0)
+        return asyncio.run(prune_stopped(folder, options.load_conf(), age_ms, plants)), drafts
+
+
+COMMANDS = backup, restore, verify, prune

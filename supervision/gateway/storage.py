@@ -1,1 +1,28 @@
 """The endpoints that look after the store."""
+
+import asyncio
+
+from aiohttp import web
+
+from recloser.actors.envelopes import Refusal
+from recloser.ports.store.pruning import remove_drafts
+from recloser.supervision.gateway.routing import Visit, endpoint, json_reply
+
+
+@endpoint("POST", "/v1/plants/{plant}/prune", "admin")
+async def prune(visit: Visit) -> web.Response:
+    """Delete final cases older than `{"older_than_ms": ...}`, or else than the plant's `retention_ms`."""
+    order = await visit.order()
+    age_ms = order.get("older_than_ms")
+    if age_ms is not None and (type(age_ms) is not int or not 0 <= age_ms < 2**53):
+        raise Refusal(400, "invalid", "`older_than_ms` must be a whole number, 0 or more", field="older_than_ms")
+    pruned = await visit.gateway.backend.value(visit.path["plant"], "prune", older_than_ms=age_ms)
+    if pruned["older_than_ms"] is not None:
+        await visit.audit("prune", visit.path["plant"], order, pruned)
+    return json_reply(pruned)
+
+
+@endpoint("POST", "/v1/prune-drafts", "admin")
+async def prune_drafts(visit: Visit) -> web.Response:
+    """Delete the files that a crash left half written, if they are over an hour old."""
+    return json_reply({"drafts": await asyncio.to_thread(remove_drafts, visit.gateway.boot.folder.path)})

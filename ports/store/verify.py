@@ -1,0 +1,127 @@
+"""Reads a whole store, and says where it disagrees with itself. It writes nothing."""
+
+import multiprocessing
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
+from pathlib import Path
+
+import lmdb
+from attrs import Factory, define
+
+from recloser.actors.cases import FINAL, STATES, Case
+from recloser.actors.clock import Clock
+from recloser.actors.effects import INTENT
+from recloser.actors.store import Damaged
+from recloser.ports.store import keys
+from recloser.ports.store.backup import flaws_of
+from recloser.ports.store.cases import count
+from recloser.ports.store.folder import CONTROL, MANIFEST, DataFolder
+from recloser.ports.store.plant import LmdbPlantStore, plants_in
+from recloser.ports.store.shard import Shard
+
+LISTED_FLAWS = 100
+_INDEXES = keys.STATE, keys.READY, keys.TIMER, keys.WAITING, keys.OUTAGE
+
+
+@define
+class Report:
+    cases: int = 0
+    flaws: int = 0
+    listed: list[str] = Factory(list)
+
+    def note(self, flaw: str) -> None:
+        self.flaws += 1
+        if len(self.listed) < LISTED_FLAWS:
+            self.listed.append(flaw)
+
+
+def verify(folder: DataFolder) -> Report:
+    report = Report()
+    for flaw in flaws_of(folder.path) if (folder.path / MANIFEST).exists() else ():
+        report.note(flaw)
+    for file in map(folder.file_of, (*range(folder.shards), CONTROL)):
+        try:  # LMDB trusts its pages, and a damaged one can kill the process that reads it
+            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as reader:
+                report = reader.submit(_check_shard, file, report).result()
+        except BrokenProcessPool:
+            report.note(f"{file.name}: reading it crashes LMDB, so the file is damaged or cut short")
+    return report
+
+
+def _check_shard(file: Path, report: Report) -> Report:
+    try:
+        with closing(Shard(file)) as shard:
+            for plant_id in plants_in(shard, with_cases=False):
+                for flaw in _PlantCheck(shard, plant_id, report).flaws():
+                    report.note(f"plant {plant_id}: {flaw}")
+    except (lmdb.Error, Damaged, ValueError) as error:
+        report.note(f"{file.name} cannot be read: {error}")
+    return report
+
+
+class _PlantCheck:
+    def __init__(self, shard: Shard, plant_id: str, report: Report) -> None:
+        self._shard, self._prefix, self._report = shard, keys.plant_prefix(plant_id), report
+        self._store = LmdbPlantStore(shard, plant_id, Clock(0))
+        self._counts: dict[str, int] = {}
+        self._index_entries = 0
+        self._all_read = True
+
+    def flaws(self) -> Iterator[str]:
+        yield from self._table_flaws()
+        for case_id in self._store.cases.ids(None, None):
+            self._report.cases += 1
+            try:
+                yield from (f"case {case_id}: {flaw}" for flaw in self._case_flaws(case_id))
+            except (Damaged, TypeError, ValueError, AttributeError, OverflowError) as error:
+                self._all_read = False
+                yield f"case {case_id}: {error}"
+        if self._all_read:  # or else the totals are bound to differ
+            yield from self._total_flaws()
+
+    def _table_flaws(self) -> Iterator[str]:
+        for name, tag in {**keys.TABLES, "cache": keys.CACHED}.items():
+            for key, value in self._shard.scan(self._prefix + tag):
+                try:
+                    keys.unpack(value)
+                except Damaged as error:
+                    yield f"entry {key.hex()} of the table `{name}`: {error}"
+
+    def _case_flaws(self, case_id: str) -> Iterator[str]:
+        store = self._store
+        if (case := store.cases.load(case_id)) is None or case.filed is None:
+            raise Damaged("its record is missing")
+        count(self._counts, case.filed, case.size, 1)
+        index_keys = store.cases.index_keys(case.filed, case_id.encode())
+        present = sum(self._shard.get(key) is not None for key in index_keys)
+        self._index_entries += present
+        if present < len(index_keys):
+            yield "it is missing from an index"
+        if case.state in FINAL and case.reason == "damaged_record":
+            return  # it has been set aside, with an alert
+        store.cases.input(case_id)
+        paths = {entry.path for entry in store.journal.entries(case_id) if entry.kind == "effect"}
+        sum(1 for _ in store.journal.archived(case_id))
+        for path in case.unsettled:
+            if path + INTENT not in paths:
+                yield f"its side effect at step {path} is not in its journal"
+        for version in (case.route_version, case.settings_version):
+            if self._shard.get(self._prefix + keys.TABLES["versions"] + keys.short(version)) is None:
+                yield f"version {version} is missing" if version else "its record was damaged"
+        if case.state not in FINAL and not (case.rank or case.due_ms or case.waits_on or self._is_in_line(case)):
+            yield f"it is {case.state}, and nothing will ever run it"
+
+    def _is_in_line(self, case: Case) -> bool:
+        return bool(self._store.table("lines").get(case.serial + case.ticket.to_bytes(8)) == case.id)
+
+    def _total_flaws(self) -> Iterator[str]:
+        stored = Counter(self._store.cases.counts())
+        for name in (*STATES, "open", "open_bytes", "parked"):
+            if stored[name] != self._counts.get(name, 0):
+                yield f"its count `{name}` is {stored[name]}, and its cases make {self._counts.get(name, 0)}"
+        entries = sum(1 for tag in _INDEXES for _ in self._shard.scan(self._prefix + tag))
+        if entries != self._index_entries:
+            yield f"its indexes have {entries - self._index_entries} entries that match no case"

@@ -1,0 +1,43 @@
+"""A process of the node, as its supervisor knows it."""
+
+import os
+import signal
+from contextlib import suppress
+
+from attrs import Factory, define
+
+from recloser.actors.witness import Witness
+from recloser.supervision.restarts import Restarts
+from recloser.supervision.thespian_seams import Endpoint
+
+
+@define(eq=False)
+class Child:
+    name: str
+    kind: str
+    index: int = 0
+    owner: "Child | None" = None
+    """For an isolated port, its worker."""
+    restarts: Restarts = Factory(Restarts)
+    pid: int | None = None
+    pidfd: int | None = None
+    endpoint: Endpoint | None = None
+    patience_ms: float = 0
+    """Counted down in ticks, so that a node supervisor which was itself stalled blames nobody."""
+    awaits_restart: bool = False
+    reloads: int = 0
+    """Which conf it runs by."""
+    crashed: bool = False
+    witness: Witness | None = None
+
+    def kill(self) -> None:
+        if self.pidfd is not None:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+
+    def has_exited(self) -> bool:
+        assert self.pidfd is not None
+        try:
+            return os.waitid(os.P_PIDFD, self.pidfd, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        except ChildProcessError:  # Thespian has reaped it already
+            return True
