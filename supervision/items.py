@@ -1,18 +1,32 @@
-"""Cuts a file or a request into its items: one JSON value, an array, NDJSON, or objects one after another."""
+"""Cuts a file or a request into its items: one JSON value, an array, NDJSON, or objects one after another.
+
+It matches quotes and brackets and builds no value, in one pass. Whether an item is valid JSON is for its reader to say.
+"""
 
 import codecs
-import json
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 import orjson
 
 from recloser.actors.values import BadValue
 
-_DECODER = json.JSONDecoder(parse_int=str, strict=False)
-_SPACE = re.compile(r"[\s\ufeff]*")
-_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|$)")
+_STRING = rb'"(?:[^"\\\r\n]++|\\.)*+"'
+_TO_BRACKET = re.compile(rb'(?:[^"{}\[\]]++|%s){0,1000}+' % _STRING)
+_SCALAR = re.compile(rb'%s|[^\s,"{}\[\]]*+' % _STRING)
+_SPACE = re.compile(rb"(?:\s++|\xef\xbb\xbf)*+")
+_AFTER_ELEMENT = re.compile(rb"\s*+(?:,\s*+(?!%s\s*:|\})|(?=[\]{]))" % _STRING)
+_AFTER_VALUE = re.compile(rb"[ \t]*+(?:\{|\xef|[\r\n]\s*+(?![,}\]])|\Z)")
+_LINE_END = re.compile(rb"[\r\n]")
+_FRESH_LINE = re.compile(rb"[\r\n](?=[^\s}\]])")
+_FRESH_RECORD = re.compile(rb'[\r\n](?=[^\s}\]"])')
+_CLOSER_OF = {b"{": b"}", b"[": b"]"}
+_BYTES_PER_PAUSE = 8 << 10
+
+_Span = tuple[int, int | BadValue]
+_Scanning = Generator[None, None, tuple[int, bool]]
 
 
 class Piece(NamedTuple):
@@ -23,63 +37,123 @@ class Piece(NamedTuple):
 
 def cut(data: bytes) -> tuple[bool, Iterator[Piece]]:
     """Whether `data` is a batch rather than one item, and its items."""
-    data = data.removeprefix(codecs.BOM_UTF8)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return False, iter([Piece(1, BadValue("the text is UTF-16; save it as UTF-8"))])
-    is_array = data.lstrip()[:1] == b"["
-    if not is_array and _is_json(data):
-        return False, iter([Piece(1, data)])
-    first = [piece for _, piece in zip(range(3), _lines(data), strict=False)]
-    if len(first) == 1 and not is_array and not re.search(rb"}\s*{", data):
-        return False, iter([Piece(1, data)])
-    if not is_array and len(first) > 1 and any(_is_record(piece.data) for piece in first):
-        return True, _lines(data)
-    return True, _values(data.decode(errors="surrogateescape"), is_array)
-
-
-def _is_json(data: bytes) -> bool:
     try:
-        orjson.loads(data)
+        data = without_mark(data)
+    except BadValue as error:
+        return False, iter([Piece(1, error)])
+    pieces = filter(None, scan(data))
+    first = list(islice(pieces, 2))
+    return len(first) != 1 or is_array(data), chain(first, pieces)
+
+
+def without_mark(data: bytes) -> bytes:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise BadValue("the text is UTF-16; save it as UTF-8")
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def is_one(data: bytes) -> bool:
+    """A quick test for the usual request, which spares it the scan."""
+    try:
+        return type(orjson.loads(data)) is dict
     except orjson.JSONDecodeError:
         return False
-    return True
 
 
-def _is_record(line: bytes | BadValue) -> bool:
-    """Indented lines belong to a larger, printed value."""
-    return isinstance(line, bytes) and line.startswith(b"{") and line.rstrip().endswith(b"}")
+def is_array(data: bytes) -> bool:
+    return data.startswith(b"[", _skip(data, 0))
 
 
-def _lines(data: bytes) -> Iterator[Piece]:
-    for number, match in enumerate(_LINE.finditer(data), 1):
-        if line := match[0].removeprefix(codecs.BOM_UTF8).rstrip():
-            yield Piece(number, line)
+def scan(data: bytes) -> Iterator[Piece | None]:
+    """The items, with a None now and then inside a long one, where the caller can let others run."""
+    newline, line, counted = b"\n" if b"\n" in data else b"\r", 1, 0
+    for span in _spans(data):
+        if span is None:
+            yield None
+            continue
+        start, end = span
+        line, counted = line + data.count(newline, counted, start), start
+        yield Piece(line, end if isinstance(end, BadValue) else data[start:end].rstrip())
 
 
-def _values(text: str, in_array: bool) -> Iterator[Piece]:
-    line, counted, at = 1, 0, _skip(text, 0)
-    if in_array:
-        at = _skip(text, at + 1)
-    while at < len(text) and not (in_array and text[at] == "]"):
-        line, counted = line + text.count("\n", counted, at), at
-        try:
-            end = _DECODER.raw_decode(text, at)[1]
-        except json.JSONDecodeError as error:
-            why = f"not valid JSON: {error.msg} at column {error.colno}; nothing after it was read"
-            yield Piece(line, BadValue(why, line=error.lineno - line + 1))
+def _spans(data: bytes) -> Iterator[_Span | None]:
+    at = _skip(data, 0)
+    if is_array(data):
+        first_line_end = _next(_LINE_END, data, at)
+        if _skip(data, first_line_end) == len(data) or not (yield from _close(data, at, first_line_end))[1]:
+            return (yield from _elements(data, _skip(data, at + 1)))
+    return (yield from _values(data, at))
+
+
+def _elements(data: bytes, at: int) -> Iterator[_Span | None]:
+    """An array has no sure place to go on from, so an item whose end is in doubt is the last."""
+    while not data.startswith(b"]", at):
+        if data.startswith((b"{", b"["), at):
+            end, closed = yield from _close(data, at, len(data))
+        else:
+            closed = (end := _end_of(_SCALAR, data, at)) > at
+        if not closed or not (after := _AFTER_ELEMENT.match(data, end)):
+            cut_short = _skip(data, _next(_LINE_END, data, end)) == len(data) and not data.rstrip().endswith(b"]")
+            why = (
+                "the array is not closed, so it may be cut short" if cut_short else "a quote, bracket or comma is amiss"
+            )
+            yield at, BadValue(f"not valid JSON: {why}; this item and any after it were not read")
             return
-        except RecursionError:
-            yield Piece(line, BadValue("nested too deeply; nothing after it was read", "limit_nesting"))
-            return
-        yield Piece(line, text[at:end].encode(errors="surrogateescape"))
-        at = _skip(text, end)
-        if text[at : at + 1] == ",":
-            at = _skip(text, at + 1)
-    if in_array and (at == len(text) or _skip(text, at + 1) < len(text)):
-        why = "the array is not closed, so the text may be cut short" if at == len(text) else "text follows the array"
-        yield Piece(line + text.count("\n", counted, at), BadValue(f"not valid JSON: {why}"))
+        yield at, end
+        at = after.end()
+    if (at := _skip(data, at + 1)) < len(data):
+        yield at, BadValue("not valid JSON: text follows the array, and was not read")
 
 
-def _skip(text: str, at: int) -> int:
-    match = _SPACE.match(text, at)
+def _values(data: bytes, at: int) -> Iterator[_Span | None]:
+    """After a broken value, reading goes on at the next line that is not indented."""
+    is_first = True
+    while at < len(data):
+        if not data.startswith((b"{", b"["), at):
+            yield at, (end := _next(_FRESH_LINE, data, at))
+        else:
+            end, closed = yield from _close(data, at, len(data))
+            if not (closed and _AFTER_VALUE.match(data, end)):
+                end = _next(_FRESH_RECORD, data, max(at, end - 1))
+                one_document = is_first and end == len(data)
+                while not one_document and (cut_at := _next(_FRESH_RECORD, data, at)) < end:
+                    yield at, cut_at
+                    at = _skip(data, cut_at)
+            yield at, end
+        at, is_first = _skip(data, end), False
+
+
+def _close(data: bytes, at: int, limit: int) -> _Scanning:
+    """Where the value that opens at `at` ends, and True; or where it is plainly broken, and False."""
+    closers, pause_at = bytearray(), at + _BYTES_PER_PAUSE
+    while at < limit:
+        if closer := _CLOSER_OF.get(mark := data[at : at + 1]):
+            if closers and data[at - 1] in b"\r\n" and data[max(0, at - 80) : at].rstrip()[-1:] not in b",:[":
+                break  # no value can stand here, so this line starts a record
+            closers += closer
+            at += 1
+        elif closers.endswith(mark):
+            closers.pop()
+            at += 1
+            if not closers:
+                return at, True
+        elif _end_of(_TO_BRACKET, data, at) == at:
+            break
+        if (at := _end_of(_TO_BRACKET, data, at)) > pause_at:
+            pause_at = at + _BYTES_PER_PAUSE
+            yield None
+    return at, False
+
+
+def _end_of(pattern: re.Pattern[bytes], data: bytes, at: int) -> int:
+    match = pattern.match(data, at)
     return match.end() if match else at
+
+
+def _next(pattern: re.Pattern[bytes], data: bytes, at: int) -> int:
+    match = pattern.search(data, at)
+    return match.start() if match else len(data)
+
+
+def _skip(data: bytes, at: int) -> int:
+    return _end_of(_SPACE, data, at)

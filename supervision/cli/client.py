@@ -4,16 +4,20 @@ import fcntl
 import http.client
 import os
 import select
+import ssl
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote, urlencode, urlsplit
 
 import orjson
 
+from recloser.supervision.cli import tls
 from recloser.supervision.cli.options import BadInput, Failure
 
 TIMEOUT_S = 60
+_BLOCK_BYTES = 1 << 16
 
 
 class Unreachable(Failure):
@@ -30,13 +34,13 @@ class Problem(Failure):
 
 
 class Client:
-    def __init__(self, url: str, token: str, while_waiting: Callable[[], None] | None = None) -> None:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise BadInput(f"expected a URL such as http://127.0.0.1:8420, found {url}")
-        kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        self.url, self._base = url, parts.path.rstrip("/")
-        self._connection = kind(parts.netloc, timeout=TIMEOUT_S, blocksize=1 << 16)
+    def __init__(
+        self, url: str, token: str, while_waiting: Callable[[], None] | None = None, pinned: Path | None = None
+    ) -> None:
+        if not (token := token.strip()).isascii() or not token.isprintable():
+            raise BadInput("the token holds characters that no token has")
+        self.url, self._connection = url, _connection_to(url, pinned)
+        self._base = urlsplit(url).path.rstrip("/")
         self._authorization = {"Authorization": f"Bearer {token}"}
         self._while_waiting = while_waiting
 
@@ -61,10 +65,14 @@ class Client:
             value = orjson.loads(reply.read())
         except (OSError, http.client.HTTPException, orjson.JSONDecodeError) as error:
             self._connection.close()
-            raise Unreachable(f"no answer from a Recloser node at {self.url}: {error}") from None
-        if reply.status >= 400:
+            raise Unreachable(
+                f"no answer from a Recloser node at {self.url}: {error}{_hint(error, self.url)}"
+            ) from None
+        if reply.status < 300:
+            return value
+        if isinstance(value, dict) and value.keys() >= {"status", "code", "detail"}:
             raise Problem(value)
-        return value
+        raise Unreachable(f"no answer from a Recloser node at {self.url}: something else answered {reply.status}")
 
     def _exchange(self, method: str, target: str, body: Any, headers: Mapping[str, str]) -> http.client.HTTPResponse:
         connection = self._connection
@@ -77,6 +85,25 @@ class Client:
             if select.select([connection.sock], [], [], 0.1)[0]:
                 break
         return connection.getresponse()
+
+
+def _connection_to(url: str, pinned: Path | None) -> http.client.HTTPConnection:
+    with suppress(ValueError, http.client.InvalidURL):
+        parts = urlsplit(url)
+        if parts.hostname and parts.scheme == "http":
+            return http.client.HTTPConnection(parts.netloc, timeout=TIMEOUT_S, blocksize=_BLOCK_BYTES)
+        if parts.hostname and parts.scheme == "https":
+            context = tls.client_context(pinned)
+            return http.client.HTTPSConnection(parts.netloc, timeout=TIMEOUT_S, blocksize=_BLOCK_BYTES, context=context)
+    raise BadInput(f"expected a URL such as http://127.0.0.1:8420, found {url}")
+
+
+def _hint(error: Exception, url: str) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return "; name its authority's certificate in $RECLOSER_CA_FILE"
+    if url.startswith("https") and isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError):
+        return "; if it asks for a client certificate, name yours in $RECLOSER_CLIENT_CERT"
+    return ""
 
 
 def running_node(data: Path) -> dict[str, Any] | None:
@@ -106,6 +133,8 @@ def admin_token(data: Path) -> str:
 
 
 def connect(data: Path, url: str | None, token: str | None) -> Client:
-    if url is None and not (url := (running_node(data) or {}).get("url")):
+    if url is not None:
+        return Client(url, token or admin_token(data))
+    if not (url := (running_node(data) or {}).get("url")):
         raise Unreachable(f"no node is running on {data}; start one with `recloser serve`, or name another with --data")
-    return Client(url, token or admin_token(data))
+    return Client(url, token or admin_token(data), pinned=data / tls.OWN_CERTIFICATE)

@@ -5,7 +5,8 @@ import os
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,6 +16,8 @@ from recloser.supervision.cli.options import BadInput, Common, Failure, common
 if TYPE_CHECKING:
     from recloser.supervision.conf.model import Conf
     from recloser.supervision.launcher import Launcher
+
+_PEM_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 workers_option = click.option(
     "--workers",
@@ -76,20 +79,41 @@ def _is_loopback(host: str) -> bool:
 @click.command()
 @click.option("--listen", default="127.0.0.1:8420", show_default=True, metavar="HOST:PORT")
 @workers_option
+@click.option("--tls-cert", type=_PEM_FILE, help="Serve HTTPS with this certificate and its chain.")
+@click.option("--tls-key", type=_PEM_FILE, help="Its key, unless the same file holds that.")
+@click.option("--tls-client-ca", type=_PEM_FILE, help="Admit only clients with a certificate from these authorities.")
 @click.option("--behind-proxy", is_flag=True, help="Allow plain HTTP on an address other than loopback.")
 @common()
-def serve(options: Common, listen: str, workers: int, behind_proxy: bool) -> None:
+def serve(
+    options: Common,
+    listen: str,
+    workers: int,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    tls_client_ca: Path | None,
+    behind_proxy: bool,
+) -> None:
     """Run a node in the foreground, until SIGTERM or Ctrl-C drains it."""
     import logging
 
+    from recloser.actors.files import write_durably
     from recloser.supervision import logs
+    from recloser.supervision.cli import tls
 
     address = _address(listen)
-    if not _is_loopback(address[0]) and not behind_proxy:
-        raise BadInput(f"tokens would cross the network in the clear on {address[0]}; use TLS or --behind-proxy")
+    if (tls_key or tls_client_ca) and not tls_cert:
+        raise BadInput("--tls-key and --tls-client-ca need --tls-cert")
+    if not (_is_loopback(address[0]) or tls_cert or behind_proxy):
+        raise BadInput(
+            f"tokens would cross the network in the clear on {address[0]}; give --tls-cert or --behind-proxy"
+        )
+    context = tls_cert and tls.server_context(tls_cert, tls_key, tls_client_ca)
     logs.install()
     log, stop_asked = logging.getLogger("recloser"), catch_stop_signals()
-    with launched(options, options.load_conf(), address, workers) as launcher:
+    with launched(options, options.load_conf(), address, workers, context) as launcher:
+        if tls_cert:
+            with suppress(OSError):  # on a full disk, the last start's copy serves
+                write_durably(launcher.folder.path / tls.OWN_CERTIFICATE, tls.leaf_of(tls_cert))
         log.info("serving", extra={"url": launcher.url, "data": launcher.folder.path})
         while not stop_asked:
             launcher.tend(0.25)

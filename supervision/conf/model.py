@@ -22,6 +22,13 @@ class Supervision(RestartPolicy):
 
 
 @frozen
+class GatewaySettings:
+    stall_ms: int = field(default=10_000, validator=between(100))
+    idle_ms: int = field(default=75_000, validator=between(100))
+    max_connections: int = field(default=10_000, validator=between(2))
+
+
+@frozen
 class StoreSettings:
     map_bytes: int = field(default=MAP_BYTES, validator=between(1 << 20, 1 << 43))
 
@@ -44,6 +51,7 @@ class Registry:
     application: str | None = None
     limits: Limits = Limits()
     supervision: Supervision = Supervision()
+    gateway: GatewaySettings = GatewaySettings()
     store: StoreSettings = StoreSettings()
     alerts: AlertSettings = AlertSettings()
 

@@ -1,14 +1,26 @@
 """Who is calling, and what they may do."""
 
 import hashlib
+import secrets
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
-from attrs import frozen
+from attrs import field, frozen
 
-from recloser.actors.envelopes import Refusal
+from recloser.actors.cases import moment, new_id
+from recloser.actors.clock import Clock
+from recloser.actors.envelopes import Refusal, store_down
+from recloser.actors.store import PlantStore, StoreDown
+from recloser.actors.values import Json
 
-Scope = Literal["public", "submit", "read", "operate", "admin"]
+Scope = Literal["public", "any", "submit", "read", "operate", "admin"]
+"""What a path asks of its caller. `any` is any valid token."""
+
+GRANTS = {"submit": {"submit"}, "read": {"read"}, "operate": {"operate", "read"}}
+"""The scopes that a token can be given, and what each allows."""
+
+_STEM_DIGITS = 24
 
 
 @frozen
@@ -17,24 +29,109 @@ class Caller:
     scopes: frozenset[str]
     plants: frozenset[str] | None
     """None for every plant."""
+    expires_ms: int = 0
+    seal: bytes = field(default=b"", repr=False)
 
-    def may(self, scope: Scope, plant_id: str | None) -> bool:
-        return scope in self.scopes and (self.plants is None or plant_id is None or plant_id in self.plants)
+    def require(self, scope: Scope, plant_id: str | None) -> None:
+        if self.plants is not None and plant_id is not None and plant_id not in self.plants:
+            raise Refusal(403, "forbidden", "this token is not for that plant")
+        if scope not in self.scopes:
+            needed = "the admin token" if scope == "admin" else f"a token with the scope `{scope}`"
+            raise Refusal(403, "forbidden", f"this needs {needed}")
+
+    def new_case_id(self) -> str:
+        """A token that may not read gets ids that end in its mark, so that it can follow those cases and no others."""
+        return new_id() if "read" in self.scopes else self._marked(new_id())
+
+    def may_follow(self, case_id: str) -> bool:
+        return "read" in self.scopes or case_id == self._marked(case_id)
+
+    def _marked(self, case_id: str) -> str:
+        stem = case_id[:_STEM_DIGITS]
+        return stem + hashlib.blake2s(stem.encode(), digest_size=4, key=self.seal).hexdigest()
 
 
-ADMIN = Caller("admin", frozenset({"submit", "read", "operate", "admin"}), None)
+ADMIN = Caller("admin", frozenset({"any", "submit", "read", "operate", "admin"}), None)
 NOBODY = Caller("nobody", frozenset(), frozenset())
 
 
 class Access:
-    def __init__(self, data: Path) -> None:
-        self._admin = _hashed((data / "admin.token").read_text().strip())
+    """The node's tokens. Each is 256 random bits, so a plain hash is enough to keep it from a reader of the store."""
+
+    def __init__(self, data: Path, store: PlantStore, clock: Clock) -> None:
+        self._store, self._clock = store, clock
+        self._records = {record["id"]: record for record in store.table("tokens").values()}
+        self._callers = {r["hash"]: _caller_of(r) for r in self._records.values() if not r["revoked_ms"]}
+        if admin := (data / "admin.token").read_text(encoding="utf-8-sig").strip():
+            self._callers[_hashed(admin)] = ADMIN
 
     def caller(self, authorization: str) -> Caller:
         scheme, _, token = authorization.partition(" ")
-        if scheme.lower() == "bearer" and token.strip() and _hashed(token.strip()) == self._admin:
-            return ADMIN
-        raise Refusal(401, "unauthorized", "send a valid token as `Authorization: Bearer <token>`")
+        if scheme.lower() != "bearer":
+            raise Refusal(401, "unauthorized", "send a token as `Authorization: Bearer <token>`")
+        if (caller := self._callers.get(_hashed(token.strip()))) is None:
+            raise Refusal(401, "unauthorized", "the token is unknown, or has been revoked")
+        if caller.expires_ms and caller.expires_ms <= self._clock.wall_ms():
+            raise Refusal(401, "unauthorized", "the token has expired")
+        return caller
+
+    def listed(self) -> list[dict[str, Json]]:
+        """Newest first."""
+        return [self._shown(record) for record in sorted(self._records.values(), key=lambda r: -r["created_ms"])]
+
+    async def create(
+        self, name: str | None, plants: Collection[str] | None, scopes: Collection[str], life_ms: int | None
+    ) -> dict[str, Json]:
+        """The one time that the token itself is shown."""
+        token_id, now_ms = secrets.token_hex(6), self._clock.wall_ms()
+        token = f"rcl_{token_id}_{secrets.token_urlsafe(32)}"
+        record = {
+            "id": token_id,
+            "hash": (hashed := _hashed(token)),
+            "name": name,
+            "plants": None if plants is None else sorted(plants),
+            "scopes": sorted(scopes),
+            "created_ms": now_ms,
+            "expires_ms": now_ms + life_ms if life_ms else 0,
+            "revoked_ms": 0,
+        }
+        await self._save(record)
+        self._callers[hashed] = _caller_of(record)
+        return {"token": token, **self._shown(record)}
+
+    async def revoke(self, token_id: str) -> dict[str, Json]:
+        """The token stops working at once, even if the store cannot yet record that."""
+        if (record := self._records.get(token_id)) is None:
+            raise Refusal(404, "unknown_token", "there is no token with this id; `tokens list` shows them")
+        self._callers.pop(record["hash"], None)
+        await self._save(revoked := record | {"revoked_ms": record["revoked_ms"] or self._clock.wall_ms()})
+        return self._shown(revoked) | {"before": self._shown(record)["state"]}
+
+    async def _save(self, record: dict[str, Json]) -> None:
+        try:
+            self._store.table("tokens").put(record["id"], record)
+            await self._store.synced()
+        except StoreDown:
+            raise store_down() from None
+        self._records[record["id"]] = record
+
+    def _shown(self, record: dict[str, Json]) -> dict[str, Json]:
+        expired = 0 < record["expires_ms"] <= self._clock.wall_ms()
+        return {
+            **{key: record[key] for key in ("id", "name", "plants", "scopes")},
+            "state": "revoked" if record["revoked_ms"] else "expired" if expired else "active",
+            **{f"{event}_at": moment(record[f"{event}_ms"]) for event in ("created", "expires", "revoked")},
+        }
+
+
+def _caller_of(record: dict[str, Json]) -> Caller:
+    return Caller(
+        f"{record['name'] or 'token'} ({record['id']})",
+        frozenset({"any"}).union(*(GRANTS[scope] for scope in record["scopes"])),
+        None if record["plants"] is None else frozenset(record["plants"]),
+        record["expires_ms"],
+        record["hash"],
+    )
 
 
 def _hashed(token: str) -> bytes:

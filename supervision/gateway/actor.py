@@ -2,9 +2,13 @@
 
 import asyncio
 import logging
+import re
+from collections import defaultdict
+from typing import cast
 from urllib.parse import unquote
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from recloser.actors.envelopes import Refusal, bad_input
 from recloser.actors.values import BadValue
@@ -13,18 +17,21 @@ from recloser.ports.store.folder import CONTROL
 from recloser.supervision import thespian_seams
 from recloser.supervision.conf.sources import NAME
 from recloser.supervision.frames import Announce, Drain, Response, Roster
-from recloser.supervision.gateway import admin, cases, console, intake, metrics, storage
+from recloser.supervision.gateway import admin, cases, console, intake, metrics, openapi, storage, tokens
 from recloser.supervision.gateway.access import NOBODY, Access
 from recloser.supervision.gateway.backend import Backend
+from recloser.supervision.gateway.connections import Connection, Server
 from recloser.supervision.gateway.control import Control
-from recloser.supervision.gateway.routing import ENDPOINTS, Endpoint, Visit, json_reply
+from recloser.supervision.gateway.routing import ENDPOINTS, Endpoint, Visit, problem_reply
 from recloser.supervision.process import LoopProcess
 
 log = logging.getLogger("recloser")
 
-HANDLERS = intake, cases, admin, storage, metrics, console
+HANDLERS = intake, cases, admin, tokens, storage, metrics, console, openapi
 """Importing these fills the route table."""
 CONTROL_MAP_BYTES = 16 << 30
+BATCHES_AT_ONCE = 4
+"""For one plant. The rest wait unread, so that a flood of batches fills neither memory nor a worker's time."""
 
 
 class Gateway(LoopProcess):
@@ -32,9 +39,14 @@ class Gateway(LoopProcess):
         boot = self.boot
         self.backend = Backend(self)
         self.control = Control(boot.folder.own(CONTROL, Committer(), CONTROL_MAP_BYTES), boot.clock)
-        self.access = Access(boot.folder.path)
-        self._server = web.Server(self._handle, access_log=None)
-        await self.loop.create_server(self._server, sock=boot.listener, ssl=boot.tls, backlog=4096)
+        self.access = Access(boot.folder.path, self.control.store, boot.clock)
+        self.batch_turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(BATCHES_AT_ONCE))
+        self._server = Server(self._handle, lambda: self.conf.registry.gateway)
+        self.spawn(self._server.sweep())
+        handshake_s = self.conf.registry.gateway.stall_ms / 1000 if boot.tls else None
+        await self.loop.create_server(
+            self._server, sock=boot.listener, backlog=4096, ssl=boot.tls, ssl_handshake_timeout=handshake_s
+        )
 
     def received(self, envelope: object, peer: thespian_seams.Endpoint) -> None:
         if type(envelope) is Response:
@@ -58,41 +70,58 @@ class Gateway(LoopProcess):
         await self.leave()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        connection = cast(Connection, request.protocol)
+        connection.busy = True
         try:
-            endpoint, visit = self._admit(request)
-            if "expect" in request.headers:
-                await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-                request.writer.output_size = 0
+            endpoint, visit = self._admit(request, connection)
             return await endpoint.handler(visit)
         except BadValue as error:
             problem = bad_input(error).problem
         except Refusal as refusal:
             problem = refusal.problem
-        except ConnectionError:
-            raise
+        except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
+            problem = Refusal(400, "bad_request", "the request's body broke off, or is not valid HTTP/1.1").problem
         except Exception:
             log.exception("a request failed")
-            problem = {"status": 500, "code": "internal_error", "detail": "the gateway failed; its log says why"}
-        return json_reply(problem, problem["status"])
+            problem = Refusal(500, "internal_error", "the gateway failed; its log says why").problem
+        finally:
+            connection.busy = False
+            connection.replies += 1
+        reply = problem_reply(problem)
+        if request.content.exception():
+            request.content.feed_eof()  # or aiohttp would read on, and meet the same error
+            reply.force_close()
+        return reply
 
-    def _admit(self, request: web.BaseRequest) -> tuple[Endpoint, Visit]:
-        path, method = request.rel_url.raw_path, request.method
-        for endpoint in ENDPOINTS:
-            if endpoint.method == method and (match := endpoint.pattern.fullmatch(path)):
-                break
-        else:
-            self.access.caller(request.headers.get("authorization", ""))
-            if any(known.pattern.fullmatch(path) for known in ENDPOINTS):
-                raise Refusal(405, "method_not_allowed", f"this path does not take {method}")
-            raise Refusal(404, "not_found", "there is no such path")
-        values = (
-            {name: unquote(value) for name, value in match.groupdict().items()} if "%" in path else match.groupdict()
-        )
-        if endpoint.scope == "public":
-            return endpoint, Visit(self, request, NOBODY, values)
-        caller, plant_id = self.access.caller(request.headers.get("authorization", "")), values.get("plant")
-        if not caller.may(endpoint.scope, plant_id):
-            raise Refusal(403, "forbidden", f"this needs a token with the scope `{endpoint.scope}` for this plant")
+    def _admit(self, request: web.BaseRequest, connection: Connection) -> tuple[Endpoint, Visit]:
+        path, headers = request.rel_url.raw_path, request.headers
+        endpoint, match = _find("GET" if request.method == "HEAD" else request.method, path)
+        values = match.groupdict() if match else {}
+        if "%" in path:
+            values = {name: unquote(value) for name, value in values.items()}
+        if endpoint and endpoint.scope == "public":
+            return endpoint, Visit(self, connection, request, NOBODY, values)
+        caller = self.access.caller(headers.get("authorization", ""))
+        if connection.holder is not caller.name:
+            self._server.assign(connection, caller.name)
+        if endpoint is None:
+            raise _no_endpoint(path)
+        caller.require(endpoint.scope, plant_id := values.get("plant"))
         if plant_id and not NAME.fullmatch(plant_id):
             raise Refusal(404, "unknown_plant", f"unknown plant {plant_id[:80]!r}")
-        return endpoint, Visit(self, request, caller, values)
+        if headers.get("content-encoding", "identity") != "identity":
+            raise Refusal(415, "compressed_body", "send the body as it is, with no Content-Encoding")
+        return endpoint, Visit(self, connection, request, caller, values)
+
+
+def _find(method: str, path: str) -> tuple[Endpoint | None, re.Match[str] | None]:
+    for endpoint in ENDPOINTS:
+        if endpoint.method == method and (match := endpoint.pattern.fullmatch(path)):
+            return endpoint, match
+    return None, None
+
+
+def _no_endpoint(path: str) -> Refusal:
+    if methods := sorted({endpoint.method for endpoint in ENDPOINTS if endpoint.pattern.fullmatch(path)}):
+        return Refusal(405, "method_not_allowed", f"this path takes {' or '.join(methods)}", allow=methods)
+    return Refusal(404, "not_found", "there is no such path; /openapi.json lists them")

@@ -19,26 +19,38 @@ def checked_id(text: object) -> str:
     return text
 
 
-@endpoint("GET", "/v1/plants/{plant}/cases/{case_id}", "read")
+@endpoint("GET", "/v1/plants/{plant}/cases/{case_id}", "read", query=("wait",), gives={200: "Case"})
 async def get_case(visit: Visit) -> web.Response:
     """One case. With `wait`, once it is final or that many seconds have passed."""
     arguments = {"case_ids": [checked_id(visit.path["case_id"])], "wait_s": visit.wait_s, "batch": False}
     return respond(*await visit.gateway.backend.ask(visit.path["plant"], "await_cases", arguments))
 
 
-@endpoint("POST", "/v1/plants/{plant}/cases/lookup", "read")
+@endpoint("POST", "/v1/plants/{plant}/cases/lookup", "any", query=("wait",), takes="CaseIds", gives={200: "Cases"})
 async def look_up_cases(visit: Visit) -> web.Response:
-    """The cases of `{"case_ids": [...]}`. With `wait`, once all are final or that many seconds have passed."""
+    """The cases of `{"case_ids": [...]}`. With `wait`, once all are final or that many seconds have passed.
+
+    A token without `read` may ask only for cases that its own submissions made.
+    """
     case_ids = (await visit.order()).get("case_ids")
     if not isinstance(case_ids, list) or len(case_ids) > MAX_PAGE:
         raise Refusal(400, "invalid", f"`case_ids` must be a list of at most {MAX_PAGE} ids", field="case_ids")
+    if not all(visit.caller.may_follow(checked_id(case_id)) for case_id in case_ids):
+        why = "following a case that this token did not submit first needs a token with the scope `read`"
+        raise Refusal(403, "forbidden", why)
     found = await visit.gateway.backend.value(
-        visit.path["plant"], "await_cases", case_ids=[*map(checked_id, case_ids)], wait_s=visit.wait_s, batch=True
+        visit.path["plant"], "await_cases", case_ids=case_ids, wait_s=visit.wait_s, batch=True
     )
     return json_reply({"cases": found})
 
 
-@endpoint("GET", "/v1/plants/{plant}/cases", "read")
+@endpoint(
+    "GET",
+    "/v1/plants/{plant}/cases",
+    "read",
+    query=("state", "reason", "route", "cursor", "limit"),
+    gives={200: "Cases"},
+)
 async def list_cases(visit: Visit) -> web.Response:
     """A page of cases, newest first, without their bodies. Filter by `state`, `reason` or `route`."""
     query, states = visit.request.query, (*STATES, "parked")
@@ -58,7 +70,7 @@ async def get_journal(visit: Visit) -> web.Response:
     return respond(*await visit.gateway.backend.ask(visit.path["plant"], "journal", arguments))
 
 
-@endpoint("POST", "/v1/plants/{plant}/cases/{case_id}/cancel", "operate")
+@endpoint("POST", "/v1/plants/{plant}/cases/{case_id}/cancel", "operate", takes="CancelOrder", gives={200: "Case"})
 async def cancel_case(visit: Visit) -> web.Response:
     """Cancel a case. One that is `terminalizing` needs `{"force": true}`, and its side effect then counts as sent."""
     order, case_id = await visit.order(), checked_id(visit.path["case_id"])
@@ -68,7 +80,7 @@ async def cancel_case(visit: Visit) -> web.Response:
     return json_reply(case)
 
 
-@endpoint("POST", "/v1/plants/{plant}/cases/{case_id}/redrive", "operate")
+@endpoint("POST", "/v1/plants/{plant}/cases/{case_id}/redrive", "operate", gives={200: "Case"})
 async def redrive_case(visit: Visit) -> web.Response:
     """Run a failed, timed-out, parked, shadowed or outage-stopped case again, as the same case."""
     order, case_id = await visit.order(), checked_id(visit.path["case_id"])

@@ -1,136 +1,170 @@
 """The endpoints that take work in."""
 
 import asyncio
-import codecs
 import hashlib
 from collections.abc import AsyncIterator, Iterator
 
 from aiohttp import web
+from attrs import frozen
 
 from recloser.actors import streams
-from recloser.actors.cases import FINAL, new_id
+from recloser.actors.cases import FINAL
 from recloser.actors.envelopes import Refusal, bad_input, store_down
 from recloser.actors.mistakes import unknown
+from recloser.actors.plant import PlantConf
 from recloser.actors.routes import Route
 from recloser.actors.values import BadValue, Json, encode, over_limit
-from recloser.supervision.gateway.backend import value_of
+from recloser.supervision.gateway.backend import Reply, value_of
 from recloser.supervision.gateway.routing import Visit, endpoint, json_reply, respond
-from recloser.supervision.items import Piece, cut
+from recloser.supervision.items import Piece, is_array, is_one, scan, without_mark
 
-CHUNK_ITEMS, CHUNK_BYTES = 256, 1 << 20
+CHUNK_ITEMS, CHUNK_BYTES = 100, 1 << 20
 MAX_BATCH_ITEMS = 100_000
 MAX_KEY_LENGTH = 1024
+SMALL_BYTES = 64 << 10
+"""A body up to this size is read, and taken if it is one item, without waiting for a turn among the plant's batches."""
 
+_RECEIPTS = {200: "Receipts", 202: "Receipts"}
 _KEPT_HEADERS = ("traceparent", "idempotency-key")
 _PRIVATE_WORDS = ("auth", "token", "key", "secret", "cookie", "session", "csrf", "password", "jwt", "cert", "signature")
 
 
-@endpoint("POST", "/v1/plants/{plant}/routes/{route}", "submit")
+@frozen
+class _Target:
+    """What a submission's path, query and headers say. They are checked before its body is read."""
+
+    visit: Visit
+    plant: PlantConf
+    route: Route
+    headers: dict[str, str]
+    wait_s: float
+
+    async def submit(self, items: list[Json], wait_s: float, *, batch: bool) -> Reply:
+        arguments = {
+            "route": self.route.name,
+            "items": items,
+            "headers": self.headers,
+            "wait_s": wait_s,
+            "batch": batch,
+        }
+        return await self.visit.gateway.backend.ask(self.visit.path["plant"], "submit", arguments)
+
+
+@endpoint(
+    "POST", "/v1/plants/{plant}/routes/{route}", "submit", query=("wait", "batch"), takes="Items", gives=_RECEIPTS
+)
 async def submit_to_route(visit: Visit) -> web.Response:
     """Submit one JSON body, or a file if the route reads a stream. With `batch=true`, an array or NDJSON of bodies."""
-    route = _route(visit, visit.path["route"])
-    if route.takes_stream:
-        return await _upload(visit, route)
-    if visit.request.query.get("batch") == "true":
-        return await _any_shape(visit, route)
-    data = await visit.body("item_bytes", visit.gateway.conf.registry.limits.item_bytes)
-    return await _one(visit, route, data.removeprefix(codecs.BOM_UTF8))
+    target = _target(visit, visit.path["route"])
+    if target.route.takes_stream:
+        return await _upload(target)
+    if (batch := visit.request.query.get("batch", "false")) == "true":
+        return await _any_shape(target)
+    if batch != "false":
+        raise Refusal(400, "bad_query", "`batch` must be true or false")
+    return await _one(target, await visit.body("item_bytes", target.plant.limits.item_bytes))
 
 
-@endpoint("POST", "/v1/plants/{plant}/{intake}", "submit")
+@endpoint("POST", "/v1/plants/{plant}/{intake}", "submit", query=("wait",), takes="Items", gives=_RECEIPTS)
 async def submit_to_intake(visit: Visit) -> web.Response:
     """Submit one item, an array or NDJSON to the route that declares this path."""
     paths = {route.path: name for name, route in visit.gateway.conf.routes.items() if route.path}
     if (path := visit.path["intake"]) not in paths:
         raise Refusal(404, "not_found", unknown("path", path, paths))
-    route = _route(visit, paths[path])
-    return await (_upload if route.takes_stream else _any_shape)(visit, route)
+    target = _target(visit, paths[path])
+    return await (_upload if target.route.takes_stream else _any_shape)(target)
 
 
-def _route(visit: Visit, name: str) -> Route:
+def _target(visit: Visit, route: str) -> _Target:
     conf = visit.gateway.conf
-    if (plant_id := visit.path["plant"]) not in conf.plants:
+    if (plant := conf.plants.get(plant_id := visit.path["plant"])) is None:
         raise Refusal(404, "unknown_plant", f"unknown plant `{plant_id}`: the conf has no plants/{plant_id}.yaml")
-    if name not in conf.routes:
-        raise Refusal(404, "unknown_route", unknown("route", name, conf.routes))
+    if route not in conf.routes:
+        raise Refusal(404, "unknown_route", unknown("route", route[:80], conf.routes))
     if visit.gateway.backend.closing:
         raise Refusal(503, "draining", "the node is shutting down")
-    return conf.routes[name]
+    return _Target(visit, plant, conf.routes[route], _headers(visit, plant), visit.wait_s)
 
 
-def _headers(visit: Visit) -> dict[str, str]:
+def _headers(visit: Visit, plant: PlantConf) -> dict[str, str]:
     """What routes see as `headers`. They are stored with the case, so any that may hold a credential is left out."""
     kept = {}
     for name, value in visit.request.headers.items():
         name = name.lower()
         if name in _KEPT_HEADERS or (name.startswith("x-") and not any(word in name for word in _PRIVATE_WORDS)):
-            kept[name] = value if value.isascii() else value.encode(errors="backslashreplace").decode()
+            kept[name] = plant.scrubber.data(value.encode(errors="backslashreplace")).decode()
     if not 0 < len(kept.get("idempotency-key", "-")) <= MAX_KEY_LENGTH:
         raise Refusal(400, "bad_key", f"an Idempotency-Key has 1 to {MAX_KEY_LENGTH} characters")
     return kept
 
 
-async def _one(
-    visit: Visit, route: Route, data: bytes, case_id: str = "", content: bytes | None = None
-) -> web.Response:
-    headers = _headers(visit)
-    item = case_id or new_id(), data, headers.get("idempotency-key"), content
-    arguments = {"route": route.name, "items": [item], "headers": headers, "wait_s": visit.wait_s, "batch": False}
-    return respond(*await visit.gateway.backend.ask(visit.path["plant"], "submit", arguments))
+async def _one(target: _Target, data: bytes, case_id: str = "", content: bytes | None = None) -> web.Response:
+    case_id = case_id or target.visit.caller.new_case_id()
+    item = case_id, without_mark(data), target.headers.get("idempotency-key"), content
+    return respond(*await target.submit([item], target.wait_s, batch=False))
 
 
-async def _any_shape(visit: Visit, route: Route) -> web.Response:
-    wait_s, limits = visit.wait_s, visit.gateway.conf.registry.limits
-    data = await visit.body("batch_bytes", limits.batch_bytes)
-    is_batch, pieces = cut(data)
-    if not is_batch:
-        if isinstance(item := next(pieces).data, BadValue):
-            raise item
-        if len(item) > limits.item_bytes:
-            raise over_limit("item_bytes", limits.item_bytes)
-        return await _one(visit, route, item)
+async def _any_shape(target: _Target) -> web.Response:
+    visit, limits = target.visit, target.plant.limits
+    visit.check_length("batch_bytes", limits.batch_bytes)
+    data = await visit.read(SMALL_BYTES)
+    if len(data) <= SMALL_BYTES and is_one(data):
+        return await _one(target, data)
     results: list[Json] = []
-    headers = _headers(visit)
-    for chunk in await _chunks(pieces, limits.item_bytes):
-        results += await _submit_chunk(visit, route, chunk, headers, len(results))
-    if not any("case_id" in result for result in results):
-        if not results and not data.lstrip(codecs.BOM_UTF8 + b" \t\r\n").startswith(b"["):
+    async with visit.gateway.batch_turns[visit.path["plant"]]:
+        data = without_mark(await visit.body("batch_bytes", limits.batch_bytes, data))
+        pieces = await _pieces(data, limits.item_bytes)
+        if (item := _lone_item(pieces, is_array(data))) is None:
+            for chunk in _chunks(pieces):
+                results += await _submit_chunk(target, chunk, len(results))
+    del data, pieces  # the wait may be long
+    return await (_batch_reply(target, results) if item is None else _one(target, item))
+
+
+def _lone_item(pieces: list[Piece], in_array: bool) -> bytes | None:
+    """None for a batch. An array that breaks in its first item is refused whole, as a malformed object is."""
+    match pieces:
+        case [] if not in_array:
             raise BadValue("the request holds no item")
-        if unavailable := next((r["error"] for r in results if r["error"]["status"] in (429, 503)), None):
-            raise Refusal(**unavailable)
-    final = bool(wait_s) and await _await_all(visit, results, wait_s)
-    return json_reply({"results": results}, 200 if final else 202)
+        case [Piece(line, BadValue() as error)] if not in_array or error.code == "bad_json":
+            raise BadValue(str(error), error.code, line + error.line - 1)
+        case [Piece(line, bytes() as item)] if not in_array:
+            return item
+    return None
 
 
-async def _chunks(pieces: Iterator[Piece], item_bytes: int) -> list[list[Piece]]:
-    chunks: list[list[Piece]] = []
-    size = CHUNK_BYTES
-    for count, piece in enumerate(pieces):
-        if count == MAX_BATCH_ITEMS:
-            raise Refusal(413, "limit_batch_items", f"a batch holds at most {MAX_BATCH_ITEMS:,} items")
-        if size >= CHUNK_BYTES or len(chunks[-1]) == CHUNK_ITEMS:
-            chunks.append([])
-            size = 0
+async def _pieces(data: bytes, item_bytes: int) -> list[Piece]:
+    pieces: list[Piece] = []
+    for piece in scan(data):
+        if piece is None or len(pieces) % CHUNK_ITEMS == CHUNK_ITEMS - 1:
             await asyncio.sleep(0)
-        if isinstance(piece.data, bytes):
-            size += len(piece.data)
-            if len(piece.data) > item_bytes:
-                piece = Piece(piece.line, over_limit("item_bytes", item_bytes))
-        chunks[-1].append(piece)
-    return chunks
+        if piece is not None:
+            if len(pieces) == MAX_BATCH_ITEMS:
+                raise Refusal(413, "limit_batch_items", f"a batch holds at most {MAX_BATCH_ITEMS:,} items")
+            too_large = isinstance(piece.data, bytes) and len(piece.data) > item_bytes
+            pieces.append(Piece(piece.line, over_limit("item_bytes", item_bytes)) if too_large else piece)
+    return pieces
 
 
-async def _submit_chunk(
-    visit: Visit, route: Route, chunk: list[Piece], headers: dict[str, str], first: int
-) -> list[Json]:
-    key = headers.get("idempotency-key")
+def _chunks(pieces: list[Piece]) -> Iterator[list[Piece]]:
+    chunk, size = [], 0
+    for piece in pieces:
+        chunk.append(piece)
+        size += len(piece.data) if isinstance(piece.data, bytes) else 0
+        if size >= CHUNK_BYTES or len(chunk) == CHUNK_ITEMS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+async def _submit_chunk(target: _Target, chunk: list[Piece], first: int) -> list[Json]:
+    key, new_id = target.headers.get("idempotency-key"), target.visit.caller.new_case_id
     items = [
         (new_id(), data, key and f"{key}#{n}") for n, (_, data) in enumerate(chunk, first) if isinstance(data, bytes)
     ]
     try:
-        replies = await visit.gateway.backend.value(
-            visit.path["plant"], "submit", route=route.name, items=items, headers=headers, wait_s=0, batch=True
-        )
+        replies = value_of(await target.submit(items, 0, batch=True))
     except Refusal as refusal:
         replies = [{"error": refusal.problem}] * len(items)
     answers, results = iter(replies), []
@@ -140,6 +174,14 @@ async def _submit_chunk(
             result = {"error": result["error"] | {"line": line + result["error"].get("line", 1) - 1}}
         results.append(result)
     return results
+
+
+async def _batch_reply(target: _Target, results: list[Json]) -> web.Response:
+    if not any("case_id" in result for result in results):
+        for problem in (result["error"] for result in results if result["error"]["status"] in (429, 503)):
+            raise Refusal(**problem)
+    final = bool(target.wait_s) and await _await_all(target.visit, results, target.wait_s)
+    return json_reply({"results": results}, 200 if final else 202)
 
 
 async def _await_all(visit: Visit, results: list[Json], wait_s: float) -> bool:
@@ -157,25 +199,23 @@ async def _await_all(visit: Visit, results: list[Json], wait_s: float) -> bool:
     return all(result["state"] in FINAL for result in waiting)
 
 
-async def _upload(visit: Visit, route: Route) -> web.Response:
-    conf, request, case_id = visit.gateway.conf, visit.request, new_id()
-    limit, digest = conf.registry.limits.stream_bytes, hashlib.sha256()
-    if (request.content_length or 0) > limit:
-        raise over_limit("stream_bytes", limit)
+async def _upload(target: _Target) -> web.Response:
+    visit, limit, digest = target.visit, target.plant.limits.stream_bytes, hashlib.sha256()
+    visit.check_length("stream_bytes", limit)
 
     async def chunks() -> AsyncIterator[bytes]:
-        while chunk := await request.content.readany():
+        while chunk := await visit.piece():
             digest.update(chunk)
             yield chunk
 
-    folder = visit.gateway.boot.folder.path / "streams" / visit.path["plant"]
+    folder, case_id = visit.gateway.boot.folder.path / "streams" / visit.path["plant"], visit.caller.new_case_id()
     try:
-        body = await streams.save(chunks(), folder, case_id, limit, conf.scrubber)
+        body = await streams.save(chunks(), folder, case_id, limit, target.plant.scrubber)
     except ConnectionError:
         raise
     except OSError:
         raise store_down() from None
-    reply = await _one(visit, route, encode(body), case_id, digest.digest()[:16])
+    reply = await _one(target, encode(body), case_id, digest.digest()[:16])
     if reply.status != 503 and isinstance(reply.body, bytes) and case_id.encode() not in reply.body:
         (folder / body["$stream"]).unlink()  # refused, or a duplicate
     return reply

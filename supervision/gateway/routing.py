@@ -2,9 +2,11 @@
 
 import math
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from http import HTTPStatus
 from typing import TYPE_CHECKING
 
+import orjson
 from aiohttp import web
 from attrs import define, frozen
 
@@ -14,6 +16,7 @@ from recloser.supervision.gateway.access import Caller, Scope
 
 if TYPE_CHECKING:
     from recloser.supervision.gateway.actor import Gateway
+    from recloser.supervision.gateway.connections import Connection
 
 MAX_WAIT_S = 3600
 _ORDER_BYTES = 64 << 10
@@ -25,9 +28,11 @@ class Visit:
     """One request, from a caller who is allowed to make it."""
 
     gateway: "Gateway"
+    connection: "Connection"
     request: web.BaseRequest
     caller: Caller
     path: dict[str, str]
+    _invited: bool = False
 
     def number(self, name: str, default: float, most: float) -> float:
         if (text := self.request.query.get(name)) is None:
@@ -52,20 +57,45 @@ class Visit:
             return asked
         return sorted(allowed if asked is None else allowed.intersection(asked))
 
-    async def body(self, limit_name: str, limit: int) -> bytes:
+    async def piece(self) -> bytes:
+        """The next part of the request's body, or nothing at its end."""
         request = self.request
-        if (request.content_length or 0) > limit:
-            raise over_limit(limit_name, limit)
-        pieces, size = [], 0
-        while piece := await request.content.readany():
+        if request.content.is_eof():
+            return request.content.read_nowait()
+        if not self._invited and request.headers.get("expect", "").lower() == "100-continue":
+            self._invited = True
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            request.writer.output_size = 0
+        self.connection.awaited = request.content
+        try:
+            return await request.content.readany()
+        finally:
+            self.connection.awaited = None
+
+    async def read(self, most: int, head: bytes = b"") -> bytes:
+        """`head` and the rest of the body, or as much as shows that they are longer than `most`."""
+        pieces, size = [head] if head else [], len(head)
+        while size <= most and (piece := await self.piece()):
             pieces.append(piece)
-            if (size := size + len(piece)) > limit:
-                raise over_limit(limit_name, limit)
+            size += len(piece)
         return b"".join(pieces)
+
+    def check_length(self, limit_name: str, limit: int) -> None:
+        """Refuses a body by its declared length, before any of it is asked for."""
+        if (self.request.content_length or 0) > limit:
+            raise over_limit(limit_name, limit)
+
+    async def body(self, limit_name: str, limit: int, head: bytes = b"") -> bytes:
+        self.check_length(limit_name, limit)
+        if len(data := await self.read(limit, head)) > limit:
+            raise over_limit(limit_name, limit)
+        return data
 
     async def order(self) -> dict[str, Json]:
         """The JSON object of an operator's request. It may be left out."""
-        value = parse(await self.body("item_bytes", _ORDER_BYTES) or b"{}", 8)
+        if len(data := await self.read(_ORDER_BYTES)) > _ORDER_BYTES:
+            raise Refusal(413, "limit_order_bytes", f"this request's body holds at most {_ORDER_BYTES:,} bytes")
+        value = parse(data or b"{}", 8)
         if not isinstance(value, dict):
             raise BadValue("expected a JSON object")
         return value
@@ -89,17 +119,31 @@ class Endpoint:
     scope: Scope
     handler: Handler
     pattern: re.Pattern[str]
+    query: tuple[str, ...]
+    takes: str | None
+    gives: Mapping[int, str] | None
 
 
 ENDPOINTS: list[Endpoint] = []
 
 
-def endpoint(method: str, template: str, scope: Scope) -> Callable[[Handler], Handler]:
-    """Adds a handler to the table. Its docstring describes it. `{plant}` in the path is checked against the token."""
+def endpoint(
+    method: str,
+    template: str,
+    scope: Scope,
+    *,
+    query: tuple[str, ...] = (),
+    takes: str | None = None,
+    gives: Mapping[int, str] | None = None,
+) -> Callable[[Handler], Handler]:
+    """Adds a handler to the table. `{plant}` in the path is checked against the token.
+
+    The OpenAPI document takes its docstring, and the parameters and schemas of `openapi.yaml` that the keywords name.
+    """
 
     def register(handler: Handler) -> Handler:
         pattern = re.sub(r"\{(\w+)\}", lambda name: f"(?P<{name[1]}>{_PATTERNS.get(name[1], '[^/]+')})", template)
-        ENDPOINTS.append(Endpoint(method, template, scope, handler, re.compile(pattern)))
+        ENDPOINTS.append(Endpoint(method, template, scope, handler, re.compile(pattern), query, takes, gives))
         ENDPOINTS.sort(key=lambda known: "{intake}" in known.template)  # it would match other paths' last word
         return handler
 
@@ -107,10 +151,21 @@ def endpoint(method: str, template: str, scope: Scope) -> Callable[[Handler], Ha
 
 
 def respond(status: int, body: bytes) -> web.Response:
-    if status < 400:
-        return web.Response(status=status, body=body, content_type="application/json")
+    if status >= 400:
+        return problem_reply(orjson.loads(body))
+    return web.Response(status=status, body=body, content_type="application/json")
+
+
+def problem_reply(problem: Mapping[str, Json]) -> web.Response:
+    """RFC 9457. With no `type`, the title is the status's own phrase, and `code` tells problems apart."""
+    status = problem["status"]
     headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "1"}}.get(status)
-    return web.Response(status=status, body=body, content_type="application/problem+json", headers=headers)
+    detail = problem["detail"].encode(errors="replace").decode()
+    body = encode({"title": HTTPStatus(status).phrase, **problem, "detail": detail})
+    reply = web.Response(status=status, body=body, content_type="application/problem+json", headers=headers)
+    if "allow" in problem:
+        reply.headers["Allow"] = ", ".join(problem["allow"])
+    return reply
 
 
 def json_reply(value: Json, status: int = 200) -> web.Response:

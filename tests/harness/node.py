@@ -133,6 +133,9 @@ class Node:
     def case(self, case, wait=0):
         return self.get(f"/v1/plants/{case['plant_id']}/cases/{case['case_id']}?wait={wait}")
 
+    def new_token(self, *scopes, plants=("acme",), **more):
+        return self.post("/v1/tokens", {"plants": plants, "scopes": scopes, **more})["token"]
+
     def cli(self, *arguments, **options):
         return cli(*arguments, "--data", self.data, **options)
 

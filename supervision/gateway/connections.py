@@ -1,0 +1,106 @@
+"""The gateway's connections. One sweep drops the slow and the idle, so that a request needs no timer of its own."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from typing import cast
+
+from aiohttp import StreamReader, web
+from aiohttp.http_exceptions import LineTooLong
+
+from recloser.actors.envelopes import Refusal
+from recloser.supervision.conf.model import GatewaySettings
+from recloser.supervision.gateway.access import NOBODY
+from recloser.supervision.gateway.routing import problem_reply
+
+PROGRESS_BYTES = 8 << 10
+"""A request's body, or a reply, must move this far in each `stall_ms`."""
+_SWEEPS_PER_STALL = 4
+_NEVER_S = 10**9
+
+
+class Connection(web.RequestHandler):
+    holder = NOBODY.name
+    """The name of the last token that it showed."""
+    replies = 0
+    busy = False
+    """A handler has its request."""
+    awaited: StreamReader | None = None
+    """The body that the handler is waiting for."""
+    progress: tuple[object, ...] = ()
+    progress_s = 0.0
+
+    def handle_error(
+        self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
+    ) -> web.StreamResponse:
+        """Only what is not HTTP comes here. The parser's message may quote a token, so it goes nowhere."""
+        why = "a line of its head is too long" if isinstance(exc, LineTooLong) else "it is not valid HTTP/1.1"
+        reply = problem_reply(Refusal(status, "bad_request", f"the request cannot be read: {why}").problem)
+        reply.force_close()
+        return reply
+
+
+class Server(web.Server):
+    def __init__(
+        self,
+        handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+        settings: Callable[[], GatewaySettings],
+    ) -> None:
+        super().__init__(handler)
+        self._settings = settings
+        self._held: defaultdict[str, dict[Connection, asyncio.Transport]] = defaultdict(dict)
+        self._count = 0
+
+    def __call__(self) -> Connection:
+        loop = asyncio.get_running_loop()
+        return Connection(self, loop=loop, access_log=None, auto_decompress=False, keepalive_timeout=_NEVER_S)
+
+    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        if self._count >= self._settings().max_connections:
+            self._make_room()
+        self._held[NOBODY.name][cast(Connection, handler)] = transport
+        self._count += 1
+
+    def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
+        super().connection_lost(handler, exc)
+        self._drop(cast(Connection, handler))
+
+    def assign(self, connection: Connection, holder: str) -> None:
+        if transport := self._held[connection.holder].pop(connection, None):
+            self._held[holder][connection] = transport
+        connection.holder = holder
+
+    async def sweep(self) -> None:
+        now_s = 0.0  # counted in sweeps, so that a gateway which was itself stalled blames nobody
+        while True:
+            settings = self._settings()
+            await asyncio.sleep(pause_s := settings.stall_ms / 1000 / _SWEEPS_PER_STALL)
+            now_s += pause_s
+            for connection, transport in [pair for held in self._held.values() for pair in held.items()]:
+                self._look_at(connection, transport.get_write_buffer_size(), now_s, settings)
+
+    def _look_at(self, connection: Connection, unsent: int, now_s: float, settings: GatewaySettings) -> None:
+        body = connection.awaited
+        progress = connection.replies, -(-unsent // PROGRESS_BYTES), body and body.total_bytes // PROGRESS_BYTES
+        if progress != connection.progress or (connection.busy and body is None and not unsent):
+            connection.progress, connection.progress_s = progress, now_s
+        at_rest = connection.holder != NOBODY.name and body is None and not unsent
+        if (now_s - connection.progress_s) * 1000 < (settings.idle_ms if at_rest else settings.stall_ms):
+            return
+        if body is None:
+            self._drop(connection)
+        else:
+            why = f"less than {PROGRESS_BYTES:,} bytes of the body came within `gateway.stall_ms`"
+            body.set_exception(Refusal(408, "slow_client", why))
+
+    def _make_room(self) -> None:
+        """Whoever holds the most connections loses one: an idle one if possible, and the oldest."""
+        held = max(self._held.values(), key=len)
+        self._drop(next((connection for connection in held if not connection.busy), next(iter(held))))
+
+    def _drop(self, connection: Connection) -> None:
+        if transport := self._held[connection.holder].pop(connection, None):
+            self._count -= 1
+            if transport.get_write_buffer_size() or not transport.is_closing():
+                transport.abort()

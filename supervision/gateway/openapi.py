@@ -1,0 +1,66 @@
+"""The OpenAPI document. Its paths come from the route table, and the parts that they share from `openapi.yaml`."""
+
+import inspect
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from aiohttp import web
+
+from recloser.actors.documents import read_document
+from recloser.actors.values import Json
+from recloser.supervision.gateway.routing import ENDPOINTS, Endpoint, Visit, endpoint, json_reply
+
+_NEEDS = {"public": "no token", "any": "any token", "admin": "the admin token"}
+
+
+@endpoint("GET", "/openapi.json", "any")
+async def get_openapi(visit: Visit) -> web.Response:
+    """This document."""
+    return json_reply(document(route.path for route in visit.gateway.conf.routes.values() if route.path))
+
+
+def document(intakes: Iterable[str]) -> Json:
+    """`intakes` are the paths that the conf's routes declare, such as `findings`."""
+    paths: dict[str, dict[str, Json]] = {}
+    for known in ENDPOINTS:
+        names = {known.template: known.handler.__name__}
+        if "{intake}" in known.template:
+            names = {known.template.replace("{intake}", intake): f"submit_{intake}" for intake in intakes}
+        for path, name in names.items():
+            paths.setdefault(path, {}).setdefault(known.method.lower(), _operation(known, path, name))
+    return _shared() | {"paths": dict(sorted(paths.items()))}
+
+
+@cache
+def _shared() -> Json:
+    return read_document(Path(__file__).with_suffix(".yaml"), "openapi.yaml", {})
+
+
+def _operation(known: Endpoint, path: str, name: str) -> Json:
+    summary, _, more = (inspect.getdoc(known.handler) or "").partition("\n\n")
+    needs = _NEEDS.get(known.scope, f"a token with the scope `{known.scope}`")
+    parameters = [*map(_in_path, re.findall(r"\{(\w+)\}", path)), *(_ref("parameters", key) for key in known.query)]
+    replies: dict[str, Json] = {
+        str(status): _ref("responses", reply) for status, reply in (known.gives or {}).items()
+    } or {"2XX": {"description": "Success."}}
+    operation = {
+        "operationId": name,
+        "summary": summary,
+        "description": f"{more}\n\nNeeds {needs}.".strip(),
+        "security": [] if known.scope == "public" else [{"token": []}],
+        "parameters": parameters + ([_ref("parameters", "key")] if known.takes == "Items" else []),
+        "responses": replies | {"4XX": _ref("responses", "Problem"), "5XX": _ref("responses", "Problem")},
+    }
+    return operation | (
+        {"requestBody": _ref("requestBodies", known.takes or "Order")} if known.method == "POST" else {}
+    )
+
+
+def _in_path(name: str) -> Json:
+    return {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
+
+
+def _ref(kind: str, name: str) -> Json:
+    return {"$ref": f"#/components/{kind}/{name}"}
