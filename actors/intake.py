@@ -88,6 +88,8 @@ def _body(plant: Plant, route: Route, data: bytes, headers: Mapping[str, str]) -
     body = parse(data, limits.nesting)
     if isinstance(body, dict) and body.get("plant_id") not in (None, plant.id):
         raise Invalid("plant_id", f"names {str(body['plant_id'])[:80]!r}, but was sent to {plant.id}", "wrong_plant")
+    if plant.conf.scrubber.finds(data):
+        body = plant.conf.scrubber.value(body)
     if route.validator is None:
         return body
     try:

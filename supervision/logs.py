@@ -30,7 +30,7 @@ class Formatter(logging.Formatter):
             "pid": record.process,
             **fields,
         }
-        line = self.scrubber.value({key: _plain_value(value) for key, value in line.items()})
+        line = self.scrubber.value({key: _plain_value(value) for key, value in line.items()}, is_message=True)
         if not self._plain:
             return orjson.dumps(line).decode()
         traceback = line.pop("traceback", "")

@@ -10,7 +10,8 @@ import selectors
 import socket
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,6 +24,8 @@ os.environ["THESPIAN_MAX_PENDING_TRANSMITS"] = "100000"
 from thespian.actors import Actor, ActorAddress, ActorExitRequest, ActorSystem, ChildActorExited
 from thespian.system import simpleSystemBase, utilis
 from thespian.system.transport import IPBase, ReceiveEnvelope, TCPTransport, TransmitIntent, streamBuffer
+
+from recloser.supervision import logs
 
 LOOPBACK = "127.0.0.1"
 MAX_FRAME_BYTES = 1 << 20
@@ -71,6 +74,19 @@ def _keep_one_way(transport: Any, incoming: Any, sender: ActorAddress) -> None:
     _finish_incoming(transport, incoming, sender)
 
 
+@contextmanager
+def _open_log(path: str, mode: str) -> Iterator[SimpleNamespace]:
+    """Thespian writes its log past `logging`, and prints whatever message it could not deliver."""
+    with open(path, mode) as file:
+        yield SimpleNamespace(
+            write=lambda line: file.write(logs.printable(logs.Formatter.scrubber.text(line.rstrip())) + "\n")
+        )
+
+
+def keep_log(log_file: Path) -> None:
+    utilis._thesplog_file, utilis._thesplog_old_file, utilis.open = str(log_file), f"{log_file}.old", _open_log
+
+
 def start_system(log_file: Path) -> ActorSystem:
     """A process-based actor system of its own: on loopback, on a free port, and deaf to frames that it did not sign."""
     codec = _tcp.serializer = SignedPickle(os.urandom(32))
@@ -79,7 +95,7 @@ def start_system(log_file: Path) -> ActorSystem:
     _tcp.ReceiveBuffer = _BoundedBuffer
     _tcp.TCPTransport._finishIncoming = _keep_one_way
     IPBase.IPActorAddress.bindArgs = property(lambda address: ((LOOPBACK, address.sockname[1]),))
-    utilis._thesplog_file, utilis._thesplog_old_file = str(log_file), f"{log_file}.old"
+    keep_log(log_file)
     with socket.socket() as reserved:  # bound but not listening, so that only the admin can take the port meanwhile
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reserved.bind((LOOPBACK, 0))

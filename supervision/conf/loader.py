@@ -24,15 +24,16 @@ from recloser.supervision.conf.sources import NAME, NAME_RULE, REGISTRY, Sources
 _OPTION_KEYS = frozenset(attrs.fields_dict(PlantOptions))
 
 
-def load(folder: Path) -> Conf:
+def load(folder: Path, earlier: Conf | None = None) -> Conf:
+    """`earlier` is the conf that this one replaces."""
     lines: Lines = {}
-    sources = read_sources(folder, lines)
+    sources = read_sources(folder, lines, earlier.sources if earlier else None)
     with located(lines):
         return build(sources)
 
 
 def build(sources: Sources) -> Conf:
-    scrubber = Scrubber(sources.secrets)
+    scrubber = Scrubber(secret for secrets in sources.secrets.values() for secret in secrets)
     try:
         return _Builder(sources, scrubber).conf()
     except ConfError as error:
@@ -48,6 +49,7 @@ class _Builder:
     def __init__(self, sources: Sources, scrubber: Scrubber) -> None:
         self._sources, self._scrubber, self._folder = sources, scrubber, Path(sources.folder)
         self._mistakes: list[Mistake] = []
+        self._shared_scrubber = Scrubber(sources.secrets.get(REGISTRY, ()))
         plugins.look_in(self._folder)
         self._registry = structure(sources.registry, Registry, (REGISTRY,), self._folder)
         self._defaults: Layer = self._registry.defaults, (REGISTRY, "defaults")
@@ -126,8 +128,9 @@ class _Builder:
         typed = shape and structure({key: keys[key] for key in keys.keys() & typed_keys}, shape, (file,), self._folder)
         ports = self._ports_of(file, keys)
         own = {key: value for key, value in keys.items() if key not in ("ports", "defaults")}
-        facts = {"id": Path(file).stem, "ports": {name: spec.facts for name, spec in ports.items()}}
-        settings = attrs.asdict(options) | (self._scrubber.value(own | facts) if self._sources.secrets else own | facts)
+        facts = {"ports": {name: spec.facts for name, spec in ports.items()}}
+        scrubber = self._scrubber_of(file)
+        settings = attrs.asdict(options) | scrubber.value(own | facts) | {"id": Path(file).stem}
         return PlantConf(
             self._folder,
             self._registry.limits,
@@ -137,8 +140,13 @@ class _Builder:
             settings,
             digest(settings).hex(),
             typed,
-            self._scrubber,
+            scrubber,
         )
+
+    def _scrubber_of(self, file: str) -> Scrubber:
+        """Not other plants' secrets: they would change this plant's data, and cost each of its calls a search."""
+        secrets = self._sources.secrets
+        return Scrubber([*secrets.get(REGISTRY, ()), *secrets[file]]) if file in secrets else self._shared_scrubber
 
     def _ports_of(self, file: str, keys: Json) -> Mapping[str, PortSpec]:
         defaults: Layer = structure(keys.get("defaults"), dict[str, Any], (file, "defaults")), (file, "defaults")

@@ -1,24 +1,25 @@
 """A conf folder's files as plain values, with `${...}` filled in. Every process builds its conf from these."""
 
+import difflib
 import os
 import re
+from collections import defaultdict
 from pathlib import Path
 
 from attrs import frozen
 
-from recloser.actors.documents import Lines, located, read_document
+from recloser.actors.documents import MAX_BYTES, Lines, located, read_document
 from recloser.actors.mistakes import ConfError, Mistake, Where, mistake
 from recloser.actors.values import Json
+from recloser.supervision.conf.secrecy import secrets_in
 
 REGISTRY = "registry.yaml"
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,63}")
 NAME_RULE = "up to 64 letters, digits and `_.:-`, starting with a letter, digit or `_`"
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{([^}]*)\}")
-_SECRET_KEY = re.compile(
-    r"(^|[-_])((api)?key|token|secret|passw(or)?d|sign|auth(orization)?|cookie|credentials?)$", re.I
-)
-_IN_URL = re.compile(r"://[^/@\s]*:([^/@\s]+)@|[?&]([\w-]+)=([^&{}]+)")
+_VARIABLE_NAME = re.compile(r"\w+")
+_NOT_TEXT = re.compile(r"[\ud800-\udfff]")
 
 
 @frozen
@@ -27,27 +28,31 @@ class Sources:
     registry: Json
     plants: dict[str, Json]
     routes: dict[str, Json]
-    secrets: list[str]
+    secrets: dict[str, list[str]]
+    """By the file that gave them."""
 
 
-def read_sources(folder: Path, lines: Lines) -> Sources:
+def read_sources(folder: Path, lines: Lines, earlier: Sources | None = None) -> Sources:
+    """The secrets of `earlier` stay secret: a call in flight still bears them, and a service may still echo them."""
     folder = folder.resolve()
     if not (folder / REGISTRY).is_file():
         raise mistake((str(folder),), f"holds no {REGISTRY}; `recloser init DIR` writes a conf")
     reader = _Reader(folder, lines)
+    for file, secrets in earlier.secrets.items() if earlier else ():
+        reader.secrets[file].update(secrets)
     registry = reader.read(REGISTRY, fill=True)
     plants, routes = reader.read_all("plants", fill=True), reader.read_all("routes", fill=False)
     with located(lines):
         if reader.mistakes:
             raise ConfError(*reader.mistakes)
-    return Sources(str(folder), registry, plants, routes, sorted(reader.secrets))
+    return Sources(str(folder), registry, plants, routes, {file: sorted(s) for file, s in reader.secrets.items() if s})
 
 
 class _Reader:
     def __init__(self, folder: Path, lines: Lines) -> None:
         self._folder, self._lines = folder, lines
         self.mistakes: list[Mistake] = []
-        self.secrets: set[str] = set()
+        self.secrets: defaultdict[str, set[str]] = defaultdict(set)
 
     def read_all(self, kind: str, *, fill: bool) -> dict[str, Json]:
         found: dict[str, Json] = {}
@@ -77,34 +82,44 @@ class _Reader:
             return {key: self._filled(item, (*where, key)) for key, item in value.items()}
         if isinstance(value, list):
             return [self._filled(item, (*where, index)) for index, item in enumerate(value)]
-        if not isinstance(value, str):
+        if type(value) not in (str, int):
             return value
-        text = _VARIABLE.sub(lambda match: self._value_of(match, where), value)
-        if _SECRET_KEY.search(str(where[-1])) and where[-1] != "client_key" and "{" not in text:
-            self.secrets |= {text, text.rpartition(" ")[2], text.removeprefix("whsec_")}
-        if "://" in text:
-            self.secrets |= {
-                secret or given for secret, name, given in _IN_URL.findall(text) if secret or _SECRET_KEY.search(name)
-            }
-        return text
+        given: dict[str, str] = {}
 
-    def _value_of(self, match: re.Match[str], where: Where) -> str:
-        if (name := match[1]) is None:
-            return "${"
-        if from_file := name.startswith("file:"):
-            path = self._folder / name.removeprefix("file:")
-            try:
-                value = path.read_text(encoding="utf-8-sig").strip()
-            except (OSError, ValueError) as error:
-                self.mistakes.append(Mistake(where, f"cannot read {path}: {getattr(error, 'strerror', 'not text')}"))
-                return ""
-        elif (value := os.environ.get(name, "")) == "":
-            self.mistakes.append(Mistake(where, f"the environment variable {name} is not set"))
-        if (
-            from_file
-            or "?" in match.string[: match.start()]
-            or {"headers", "query"} & set(where)
-            or _SECRET_KEY.search(name)
-        ):
-            self.secrets.add(value)
-        return value
+        def fill(match: re.Match[str]) -> str:
+            return "${" if match[1] is None else given.setdefault(match[1], self._value_of(match[1], where))
+
+        text = _VARIABLE.sub(fill, str(value))
+        self.secrets[str(where[0])] |= secrets_in(where, text, given)
+        return text if isinstance(value, str) else value
+
+    def _value_of(self, name: str, where: Where) -> str:
+        try:
+            return _file(self._folder / name.removeprefix("file:")) if name.startswith("file:") else _variable(name)
+        except ValueError as error:
+            self.mistakes.append(Mistake(where, str(error)))
+            return ""
+
+
+def _file(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8 text')}") from None
+    if not text.strip() or len(text) > MAX_BYTES:
+        raise ValueError(f"{path} is {f'larger than the limit of {MAX_BYTES:,} bytes' if text.strip() else 'empty'}")
+    return text.strip()
+
+
+def _variable(name: str) -> str:
+    if not _VARIABLE_NAME.fullmatch(name):
+        raise ValueError("expected `${NAME}` or `${file:PATH}`; there are no defaults, and `$${` is a plain `${`")
+    if not (value := os.environ.get(name, "").strip()):
+        nearest = difflib.get_close_matches(name, os.environ, n=1, cutoff=0.85) if name not in os.environ else []
+        raise ValueError(
+            f"the environment variable {name} is not set" + "".join(f"; did you mean {n}?" for n in nearest)
+        )
+    if _NOT_TEXT.search(value):
+        raise ValueError(f"the environment variable {name} is not UTF-8 text")
+    return value

@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from typing import cast
+from typing import Any, cast
 
 from aiohttp import StreamReader, web
 from aiohttp.http_exceptions import LineTooLong
@@ -16,7 +16,7 @@ from recloser.supervision.gateway.routing import problem_reply
 PROGRESS_BYTES = 8 << 10
 """A request's body, or a reply, must move this far in each `stall_ms`."""
 _SWEEPS_PER_STALL = 4
-_NEVER_S = 10**9
+_OPTIONS: dict[str, Any] = {"access_log": None, "auto_decompress": False, "keepalive_timeout": 10**9}
 
 
 class Connection(web.RequestHandler):
@@ -53,7 +53,7 @@ class Server(web.Server):
 
     def __call__(self) -> Connection:
         loop = asyncio.get_running_loop()
-        return Connection(self, loop=loop, access_log=None, auto_decompress=False, keepalive_timeout=_NEVER_S)
+        return Connection(self, loop=loop, **_OPTIONS)
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
