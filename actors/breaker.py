@@ -178,7 +178,9 @@ class Breaker(PlantActor):
     def _reconfigure(self) -> None:
         before, self._spec = self._spec, self._plant.conf.ports[self._port]
         if before.fingerprint != self._spec.fingerprint:
-            self._next_turn_s = 0.0
+            if self._pacing:
+                self._pacing.cancel()
+            self._next_turn_s, self._pacing = 0.0, None
             self._apply("held" if self._circuit.held else "reset")
 
     def _command(self, ask: Ask) -> None:

@@ -64,7 +64,9 @@ class Starter:
 
     def start(self, loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None] | None":
         """None if `work` has already returned. If it raises before it first waits, so does this."""
-        carrier = self._spares.pop() if self._spares else _Carrier(loop)
+        carrier = self._spares.pop() if self._spares else None
+        if carrier is None or carrier.task.cancelling():  # earlier work may have kept its `current_task()`
+            carrier = _Carrier(loop)
         task, caller, context = carrier.task, asyncio.current_task(loop), copy_context()
         if caller:
             asyncio._leave_task(loop, caller)
@@ -72,8 +74,7 @@ class Starter:
         try:
             awaited = context.run(work.send, None)
         except BaseException as ending:
-            if not task.cancelling():
-                self._spares.append(carrier)
+            self._spares.append(carrier)
             if isinstance(ending, StopIteration):
                 return None
             raise

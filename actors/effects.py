@@ -6,15 +6,17 @@ from typing import NamedTuple
 from recloser.actors.alerts import clear_alert, raise_alert
 from recloser.actors.breaker import BREAKER_OPEN, PAUSED, PORT_DOWN
 from recloser.actors.calls import Result
+from recloser.actors.cases import Case
 from recloser.actors.faults import reach
 from recloser.actors.outcomes import StepError
-from recloser.actors.plant import PortSpec
+from recloser.actors.plant import Plant, PortSpec
 from recloser.actors.retries import RETRIES, Progress, described, present
 from recloser.actors.run import LONG_WAIT_MS, Run, Scope, Wait
 from recloser.actors.values import Json
 
 INTENT = "!"
 SETUP_STATUSES = frozenset({*range(300, 400), 401, 403, 404, 405})
+_TURNED_AWAY = (BREAKER_OPEN, PAUSED, PORT_DOWN)
 SPREAD_MS = 10
 """Cases that wait on an open breaker look at it again about this far apart, however many they are."""
 
@@ -48,7 +50,7 @@ async def deliver(run: Run, path: str, intent: Intent, *, fresh: bool = False) -
     entry = await _Delivery(run, path, intent, fresh).settle()
     run.record(path, "effect_result", entry)
     if intent.shared and entry["kind"] == "ok":
-        run.plant.store.table("effects").put(f"{intent.port} {intent.key}", [_seal(intent), entry])
+        _spend(run.plant, intent, entry)
     case.unsettled.remove(path)
     if not case.unsettled:
         case.state = "queued"
@@ -60,6 +62,19 @@ def forget_settled(run: Run) -> None:
     case = run.case
     case.unsettled = [path for path in case.unsettled if run.recall(path) is None]
     case.state = "terminalizing" if case.unsettled else "queued"
+
+
+def count_as_sent(plant: Plant, case: Case) -> None:
+    """After a forced cancel, no other case sends under the keys that this one left unsettled."""
+    for path in case.unsettled:
+        committed = plant.store.journal.read(case.id, path + INTENT)
+        if committed and (intent := Intent(*committed)).shared and not plant.store.journal.read(case.id, path):
+            now_ms = plant.host.clock.wall_ms()
+            _spend(plant, intent, {"port": intent.port, "attempt": 0, "began_ms": now_ms, "kind": "ok", "body": None})
+
+
+def _spend(plant: Plant, intent: Intent, success: dict[str, Json]) -> None:
+    plant.store.table("effects").put(f"{intent.port} {intent.key}", [_seal(intent), success])
 
 
 def _seal(intent: Intent) -> bytes:
@@ -138,13 +153,13 @@ class _Delivery:
 
     async def _failed(self, spec: PortSpec, result: Result, began_ms: int) -> dict[str, Json] | None:
         run, progress = self._run, self._progress
-        unsent = result.code in (BREAKER_OPEN, PAUSED, PORT_DOWN)
+        unsent = result.kind == "retryable" and not result.maybe_done and result.code in _TURNED_AWAY
         if unsent:
             progress.attempts -= 1
             progress.fingerprint = spec.fingerprint
         else:
             progress.note(run, spec, result, began_ms)
-        if result.code == PAUSED:
+        if unsent and result.code == PAUSED:
             progress.since_ms = 0  # a pause does not use up `retry_for_ms`
             self._save()
             await self._scope.wait(Wait(PAUSED, result.message, 0 if run.plant.paused else run.clock.now_ms() + 1))

@@ -117,5 +117,5 @@ def _has_next(run: Run, spec: PortSpec, result: Result, attempt: int, progress: 
         result.code != BREAKER_OPEN
         and attempt < policy.max_attempts
         and timeouts < (policy.max_timeouts or policy.max_attempts)
-        and (result.retry_after_ms or 0) < run.time_left_ms()
+        and (not result.retry_after_ms or result.retry_after_ms < run.time_left_ms())
     )

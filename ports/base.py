@@ -21,6 +21,7 @@ log = logging.getLogger("recloser")
 
 MESSAGE_LENGTH = 500
 ERROR_BODY_BYTES = 4096
+START_HOOK_S = 120
 STOP_HOOK_S = 5
 
 stopping: "set[asyncio.Task[None]]" = set()
@@ -100,13 +101,16 @@ class PortActor(PlantActor):
         attach(self, self._plant, self._port)
         self.__name = self._port
         self.__in_hand: dict[int, tuple[asyncio.Task[None] | None, asyncio.TimerHandle | None, ActorAddress]] = {}
-        self.__start_turn = asyncio.Lock()
+        self.__start_hook: asyncio.Task[BaseException | None] | None = None
         self.__started = self.__retiring = False
 
     def _receive_envelope(self, message: object, sender: ActorAddress) -> None:
         if type(message) is Attempt:
             self.__in_hand[message.id] = None, None, sender
-            if task := self._plant.host.starter.start(self._loop, self.__serve(message)):
+            host, work = self._plant.host, self.__serve(message)
+            if host.witness:
+                work = host.witness.watch(message.call.case_id, work)
+            if task := host.starter.start(self._loop, work):
                 deadline_s = message.call.deadline_ms / 1000
                 timer = self._loop.call_later(deadline_s, self.__overdue, message, self._loop.time() + deadline_s)
                 self.__in_hand[message.id] = task, timer, sender
@@ -121,6 +125,8 @@ class PortActor(PlantActor):
         self.__retiring = False
         for call_id in list(self.__in_hand):
             self.__drop(call_id)
+        if self.__start_hook:
+            self.__start_hook.cancel()
         if self.__started:
             stopping.add(task := self._loop.create_task(self.__stop()))
             task.add_done_callback(stopping.discard)
@@ -156,19 +162,32 @@ class PortActor(PlantActor):
         self.__drop(attempt.id, Answer(attempt.id, result))
 
     async def __start(self) -> None:
-        async with self.__start_turn:
-            if not self.__started:
-                await _settled(self.start())
-                self.__started = True
+        """The hook has a task of its own, so that one which outlasts a call's deadline still gets done."""
+        if self.__start_hook is None or self.__start_hook.done():
+            self.__start_hook = self._loop.create_task(self.__run_start_hook())
+        if error := await asyncio.shield(self.__start_hook):
+            raise error
 
+    @interruptible
+    async def __run_start_hook(self) -> BaseException | None:
+        try:
+            async with asyncio.timeout(START_HOOK_S):
+                await settled(self.start())
+        except BaseException as error:
+            return error
+        self.__started = True
+        return None
+
+    @interruptible
     async def __stop(self) -> None:
         try:
-            await asyncio.wait_for(_settled(self.stop()), STOP_HOOK_S)
-        except Exception:
+            async with asyncio.timeout(STOP_HOOK_S):
+                await settled(self.stop())
+        except BaseException:
             log.exception("a port's stop hook raised", extra={"plant_id": self._plant.id, "port": self.__name})
 
 
-async def _settled(value: Any) -> Any:
+async def settled(value: Any) -> Any:
     return await value if hasattr(value, "__await__") else value
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import re
+import ssl
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -39,23 +40,35 @@ class Connection:
     proxy: str | None = field(default=None, repr=False)
 
     def check(self, key: str, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            sound = False
-        if not sound or re.search(r"[{}\s]", parts.netloc):
-            raise Invalid(key, "expected http:// or https:// and a fixed host")
+        for name, address in {key: url, "proxy": self.proxy}.items():
+            if address is not None and not _has_fixed_host(address):
+                raise Invalid(name, "expected http:// or https:// and a fixed host")
         for name, value in self.headers.items():
             if not _HEADER_NAME.fullmatch(name) or not is_header_value(value):
                 raise Invalid(f"headers.{name}", "a header is one line of ASCII text")
-        self._pems()
+        self._check_certificates()
 
     def headers_over(self, own: Mapping[str, str]) -> dict[str, str]:
         return {**own, **{name.lower(): value for name, value in self.headers.items()}}
 
     def client(self) -> Client:
         return http_client.client(*self._pems(), self.proxy)
+
+    def _check_certificates(self) -> None:
+        """With the standard library, since a process that will fork may not start the client's threads."""
+        self._pems()
+        if self.client_key and not self.client_cert:
+            raise Invalid("client_key", "needs `client_cert`")
+        try:
+            if self.ca_file:
+                ssl.create_default_context(cafile=self.ca_file)
+        except ssl.SSLError:
+            raise Invalid("ca_file", f"{self.ca_file} holds no sound certificate") from None
+        try:
+            if self.client_cert:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(self.client_cert, self.client_key, password="")
+        except ssl.SSLError:
+            raise Invalid("client_cert", "expected a certificate and its own key, with no passphrase") from None
 
     def _pems(self) -> tuple[str | None, str | None]:
         ca, certificate, key = (self._pem(name) for name in ("ca_file", "client_cert", "client_key"))
@@ -141,8 +154,9 @@ class HttpPort(PortActor):
             headers |= _signature(self._signer, call.idempotency_key, body or b"")
         give_up_s = asyncio.get_running_loop().time() + call.deadline_ms * 0.0009
         try:
+            method, url = self.settings.method, self._address(call)
             async with http_client.request(
-                self._client, self.settings.method, self._address(call), headers, body, headers_first=call.side_effect
+                self._client, method, url, headers, body, deadline_ms=call.deadline_ms, headers_first=call.side_effect
             ) as reply:
                 if not 200 <= reply.status < 300:
                     return await http_client.refusal(reply)
@@ -152,7 +166,7 @@ class HttpPort(PortActor):
         except StepError as error:
             return non_retryable(error.error.code, str(error))
         except ClientError as error:
-            return http_client.broken(error)
+            return http_client.broken(error, call.deadline_ms)
 
     def _address(self, call: Call) -> str:
         url = self._url.fill(call, escaped=True)
@@ -183,6 +197,15 @@ class HttpPort(PortActor):
                 return http_client.json_or_text(await http_client.read(reply, self.reply_bytes))
         except (TimeoutError, ClientError, BadValue):
             return None
+
+
+def _has_fixed_host(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        return False
+    return bool(sound) and not re.search(r"[{}\s]", parts.netloc)
 
 
 def is_header_value(text: str) -> bool:

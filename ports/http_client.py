@@ -12,11 +12,11 @@ from email.utils import parsedate_to_datetime
 from functools import cache
 
 from pyreqwest.client import Client, ClientBuilder
-from pyreqwest.exceptions import ConnectError, DetailedPyreqwestError
+from pyreqwest.exceptions import BuilderError, ConnectError, DetailedPyreqwestError, RequestTimeoutError
 from pyreqwest.exceptions import PyreqwestError as ClientError
 from pyreqwest.response import Response
 
-from recloser.actors.calls import Result, non_retryable, retryable
+from recloser.actors.calls import Result, non_retryable, retryable, timed_out
 from recloser.actors.values import BadValue, Json, over_limit, parse
 
 __all__ = ["Client", "ClientError", "Response"]
@@ -50,13 +50,20 @@ def request(
     headers: Mapping[str, str],
     body: bytes | None,
     *,
+    deadline_ms: int = 60_000,
     headers_first: bool = False,
 ) -> AbstractAsyncContextManager[Response]:
     """With `headers_first`, the reply is handed over before any of its body is read."""
-    builder = through.request(method, url).headers(headers)
+    # The library goes on with a request whose task was cancelled. Only a timeout of its own closes the socket.
+    builder = through.request(method, url).headers(headers).timeout(_just_after(deadline_ms))
     if body is not None:
         builder = builder.body_bytes(body)
     return (builder.streamed_read_buffer_limit(0) if headers_first else builder).build_streamed()
+
+
+@cache
+def _just_after(deadline_ms: int) -> timedelta:
+    return timedelta(milliseconds=deadline_ms + 50)
 
 
 def headers_of(reply: Response) -> Callable[[str], str | None]:
@@ -93,10 +100,14 @@ async def refusal(reply: Response) -> Result:
     )
 
 
-def broken(error: ClientError) -> Result:
+def broken(error: ClientError, deadline_ms: int) -> Result:
     """The result for a call that got no whole reply. The library's own message would name the URL, query and all."""
+    if isinstance(error, RequestTimeoutError):
+        return timed_out(deadline_ms)
     causes = error.details.get("causes") if isinstance(error, DetailedPyreqwestError) else None
     why = causes[-1]["message"] if causes else type(error).__name__
+    if isinstance(error, BuilderError):
+        return non_retryable("bad_request", f"the request cannot be made: {why}")
     return retryable("connect", why, maybe_done=not isinstance(error, ConnectError))
 
 

@@ -115,7 +115,7 @@ class ModelPort(PortActor):
         try:
             return await self._ask(call, prompt, schema)
         except http_client.ClientError as error:
-            return http_client.broken(error)
+            return http_client.broken(error, call.deadline_ms)
 
     async def _ask(self, call: Call, prompt: str, schema: ReplySchema) -> Result:
         settings, system = self.settings, f"{prompt}\n\n{_RULES}{schema.text}".lstrip()
@@ -123,7 +123,7 @@ class ModelPort(PortActor):
         keys |= self.request(system, call.payload.decode(), schema.value) | settings.extra_body
         body = encode({key: value for key, value in keys.items() if value is not None})
         async with http_client.request(
-            self._client, "POST", self._url, self._headers | call_headers(call), body
+            self._client, "POST", self._url, self._headers | call_headers(call), body, deadline_ms=call.deadline_ms
         ) as reply:
             if not 200 <= reply.status < 300:
                 return self._explained(await http_client.refusal(reply), http_client.headers_of(reply))

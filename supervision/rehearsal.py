@@ -1,25 +1,22 @@
 """A conf's plants in this process, on a fake clock and a scratch store: the runtime without the node."""
 
 import asyncio
-import inspect
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from random import Random
-from typing import Any, Self, TypeAlias
+from typing import NamedTuple, Self
 
-from attrs import define, evolve, frozen
+from attrs import evolve
 
-from recloser.actors.calls import Call, Result, ok
 from recloser.actors.cases import FINAL, new_id
 from recloser.actors.clock import Clock
 from recloser.actors.envelopes import Refusal
 from recloser.actors.mistakes import unknown
-from recloser.actors.plant import Host, PlantConf, PortSpec
+from recloser.actors.plant import Host, PlantConf
 from recloser.actors.values import Json, copy, encode
-from recloser.ports.base import PortActor
 from recloser.ports.store.committer import InlineCommitter
 from recloser.ports.store.plant import LmdbPlantStore
 from recloser.ports.store.shard import Shard
@@ -27,10 +24,7 @@ from recloser.supervision.conf.loader import absent_plant, load
 from recloser.supervision.conf.model import Conf
 from recloser.supervision.estate import Estate
 from recloser.supervision.fake_time import FakeTimeLoop
-
-Fake: TypeAlias = Any
-"""Stands in for a port: a `Result`; a list of them, one a call, whose last repeats; a function, plain or async, from a
-`Call` to a `Result`; a `PortActor` class; or any other value, which is the body of every reply."""
+from recloser.supervision.stand_ins import CallMade, Fake, StandIns
 
 START_S = 1_800_000_000
 PATIENCE_S = 3 * 86_400
@@ -46,24 +40,9 @@ class CaseResult(dict[str, Json]):
             raise AttributeError(name) from None
 
 
-@define
-class CallMade:
-    port: str
-    call: Call
-    at_ms: int
-    """On the fake clock, from the rehearsal's start."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.call, name)
-
-
-@frozen
-class RouteRun:
+class RouteRun(NamedTuple):
     case: CaseResult
     calls: list[CallMade]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.case, self.calls))
 
     def calls_to(self, port: str) -> list[CallMade]:
         return [call for call in self.calls if call.port == port]
@@ -89,11 +68,11 @@ class Rehearsal:
     def __init__(self, conf: str | Path | Conf, ports: Mapping[str, Fake] | None = None, *, seed: int = 0) -> None:
         self.ports = dict(ports or {})
         self.calls: list[CallMade] = []
-        self._real_calls = 0
+        self._stand_ins = StandIns(lambda: self.ports, self.calls)
         self._random = Random(seed)
         self._take(conf)
         self.data = Path(tempfile.mkdtemp(prefix="recloser-"))
-        self.loop = FakeTimeLoop(lambda: self._real_calls > 0)
+        self.loop = FakeTimeLoop(self._stand_ins.is_really_working)
         self.clock = Clock(START_S, self.loop.time, lambda: START_S + self.loop.time())
         self.loop.run_until_complete(self._boot())
 
@@ -168,7 +147,7 @@ class Rehearsal:
         now_s = self.loop.time()
         self.estate.abandon()
         self._close_loop()
-        self.loop = FakeTimeLoop(lambda: self._real_calls > 0, now_s)
+        self.loop = FakeTimeLoop(self._stand_ins.is_really_working, now_s)
         self.clock = Clock(START_S, self.loop.time, lambda: START_S + self.loop.time())
         self.loop.run_until_complete(self._boot())
 
@@ -201,50 +180,4 @@ class Rehearsal:
         await asyncio.sleep(0)
 
     def _rehearsed(self, plant: PlantConf) -> PlantConf:
-        return evolve(
-            plant, ports={name: evolve(spec, actor=self._stand_in(spec)) for name, spec in plant.ports.items()}
-        )
-
-    def _stand_in(self, spec: PortSpec) -> type:
-        rehearsal, given = self, self.ports.get(spec.name)
-        real: Any = given if isinstance(given, type) else spec.actor
-
-        def is_faked() -> bool:
-            return spec.name in rehearsal.ports and not isinstance(rehearsal.ports[spec.name], type)
-
-        class StandIn(real):  # type: ignore[misc]
-            __started = False
-
-            def start(self) -> None:
-                """Put off until the real port is called."""
-
-            def stop(self) -> Any:
-                return super().stop() if self.__started else None
-
-            async def handle(self, call: Call) -> Any:
-                rehearsal.calls.append(CallMade(spec.name, evolve(call), round(rehearsal.loop.time() * 1000)))
-                if is_faked():
-                    return await _outcome(partial(rehearsal._fake_reply, spec.name, call))
-                rehearsal._real_calls += 1
-                try:
-                    if not self.__started:
-                        await _outcome(super().start)
-                        self.__started = True
-                    return await _outcome(partial(super().handle, call))
-                finally:
-                    rehearsal._real_calls -= 1
-
-        assert issubclass(StandIn, PortActor)
-        return StandIn
-
-    def _fake_reply(self, port: str, call: Call) -> Any:
-        fake = self.ports[port]
-        if isinstance(fake, list) and fake and all(isinstance(item, Result) for item in fake):
-            self.ports[port] = fake[1:] or fake
-            return fake[0]
-        return fake(call) if callable(fake) else fake if isinstance(fake, Result) else ok(fake)
-
-
-async def _outcome(work: Callable[[], Any]) -> Any:
-    value = work()
-    return await value if inspect.isawaitable(value) else value
+        return evolve(plant, ports={name: self._stand_ins.spec(spec) for name, spec in plant.ports.items()})

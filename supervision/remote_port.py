@@ -13,12 +13,11 @@ from thespian.actors import ActorAddress
 from recloser.actors.base import PlantActor
 from recloser.actors.calls import Call, Result, crashed, retryable, timed_out
 from recloser.actors.envelopes import Abandon, Answer, Attempt, Retire
+from recloser.ports.base import START_HOOK_S
 from recloser.supervision.frames import Dismiss, Gone, Request, Response, Spawn, Spawned
 from recloser.supervision.process import ProcessActor
 from recloser.supervision.thespian_seams import Endpoint
 
-START_S = 120
-"""How long a process may take over its start hook. A call's deadline runs from when the process is ready."""
 IDLE_S = 300
 
 _CALL_FIELDS = [attribute.name for attribute in attrs.fields(Call) if attribute.init]
@@ -29,6 +28,8 @@ class PortProcess:
     name: str
     key: tuple[str, str]
     notify: Callable[["PortProcess", object], None]
+    settings_version: str = ""
+    """The plant's file when the process was forked, which it goes on seeing."""
     pid: int | None = None
     endpoint: Endpoint | None = None
     attempt: Attempt | None = None
@@ -92,9 +93,7 @@ class RemotePort(PlantActor):
 
     def _receive_envelope(self, message: object, sender: ActorAddress) -> None:
         if isinstance(message, Attempt):
-            process = next((process for process in self._processes if process.attempt is None), None)
-            if process is None:
-                self._processes.append(process := self._pool.spawn(self._plant.id, self._port, self._heard))
+            process = self._free_process()
             process.attempt, process.caller = message, sender
             self._dispatch(process)
         elif isinstance(message, Abandon):
@@ -110,11 +109,22 @@ class RemotePort(PlantActor):
         for process in list(self._processes):
             self._end(process, None)
 
+    def _free_process(self) -> PortProcess:
+        version = self._plant.conf.settings_version
+        for process in [process for process in self._processes if process.attempt is None]:
+            if process.settings_version == version:
+                return process
+            self._end(process, None)
+        self._processes.append(process := self._pool.spawn(self._plant.id, self._port, self._heard))
+        process.settings_version = version
+        return process
+
     def _dispatch(self, process: PortProcess) -> None:
+        """A call's deadline runs from when its process is ready."""
         assert process.attempt
         if process.endpoint is None:
-            late = retryable("port_crashed", f"its process did not start within {START_S} s", maybe_done=False)
-            return self._end_in(process, START_S, late)
+            late = retryable("port_crashed", f"its process did not start within {START_HOOK_S} s", maybe_done=False)
+            return self._end_in(process, START_HOOK_S, late)
         self._pool.call(process, process.attempt)
         deadline_ms = process.attempt.call.deadline_ms
         return self._end_in(process, deadline_ms / 1000, timed_out(deadline_ms))

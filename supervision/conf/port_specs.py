@@ -80,16 +80,12 @@ def _structured(keys: Json, shape: type, place_of: Mapping[str, Where], otherwis
     """Each mistake is put at the layer that gave its key."""
 
     def placed(found: Mistake) -> Mistake:
-        key = found.where[0] if found.where else None
-        where = (
-            (*place_of[key], *found.where[1:])
-            if isinstance(key, str) and key in place_of
-            else (*otherwise, *found.where)
-        )
-        return Mistake(where, found.message)
+        path = found.where[1:]
+        place = place_of.get(str(path[0])) if path else None
+        return Mistake((*place, *path[1:]) if place else (*otherwise, *path), found.message)
 
     try:
-        return structure(keys, shape, (), folder)
+        return structure(keys, shape, ("",), folder)
     except ConfError as error:
         raise ConfError(*map(placed, error.mistakes)) from None
 
