@@ -15,6 +15,14 @@ def write_durably(path: Path, data: bytes) -> None:
         publish(draft, path)
 
 
+def write_once(path: Path, data: bytes) -> None:
+    """As `write_durably`, but a file that is already there is left as it is."""
+    if path.exists():
+        sync_folder(path.parent)  # its writer may have died just before this
+    else:
+        write_durably(path, data)
+
+
 @contextmanager
 def draft_of(path: Path) -> Iterator[IO[bytes]]:
     """A hidden file beside `path`, removed on the way out unless it was published."""

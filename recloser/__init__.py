@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from recloser.actors.calls import ok as ok
     from recloser.actors.calls import retryable as retryable
     from recloser.actors.files import write_durably as write_durably
+    from recloser.actors.files import write_once as write_once
     from recloser.actors.outcomes import Exchange as Exchange
     from recloser.actors.outcomes import Outcome as Outcome
     from recloser.actors.outcomes import completed as completed
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "actors.application": ("Application", "Invalid"),
     "actors.calls": ("Call", "Result", "non_retryable", "ok", "retryable"),
-    "actors.files": ("write_durably",),
+    "actors.files": ("write_durably", "write_once"),
     "actors.outcomes": ("Exchange", "Outcome", "completed", "failed", "stopped"),
     "actors.settings": ("read_file",),
     "ports.base": ("PortActor",),

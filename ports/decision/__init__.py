@@ -1,1 +1,6 @@
-"""The decision application: a Finding in, at most one Prescription card out."""
+"""The decision application: it turns a plant's Finding into at most one Prescription card."""
+
+from recloser import Application
+from recloser.ports.decision.plant import PlantSettings
+
+APPLICATION = Application(PlantSettings, side_effects={"decision": ["card_sink"], "sweep": [], "closure": []})

@@ -1,0 +1,203 @@
+"""The `process` steps of the decision route, in order. They hold every gate, and call nothing."""
+
+from attrs import evolve
+
+from recloser import Exchange, Outcome, completed, failed
+from recloser.ports.decision import card as cards
+from recloser.ports.decision import drafts, freshness, history, plans, replies, wording
+from recloser.ports.decision.finding import for_ports
+from recloser.ports.decision.plant import MIN_CONFIDENCE
+from recloser.ports.decision.shapes import Json
+from recloser.ports.decision.verdicts import abstain, missing_input, withhold
+
+FAMILIES = "model_a", "model_b"
+
+_NO_STATE: Json = {"assets": [], "roles": [], "readings": []}
+_PLANT_KEYS = "tariff", "monthly_kwh", "load_shares", "emission_factor_kg_per_kwh", "time_zone"
+
+
+def admit(exchange: Exchange) -> Outcome:
+    """Before any advice is sought: is there anything to decide?"""
+    finding, playbook = for_ports(exchange.body), exchange.vars["playbook"]
+    record = history.as_seen_by(exchange.vars["record"], exchange.case["id"])
+    entry, state = playbook["entries"].get(finding["category"]), freshness.usable_state(exchange)
+    if refusal := _refusal(exchange, finding, record, entry):
+        return refusal
+    if state is None:
+        if not _stands_alone(finding):
+            return freshness.withhold_for_state(exchange)
+        exchange, state = exchange.with_marks("state_unknown"), _NO_STATE
+    if state["assets"] and (strangers := sorted(set(finding["assets"]) - set(state["assets"]))):
+        names = wording.listed([wording.label(name) for name in strangers])
+        return withhold(exchange, "unknown_asset", f"The plant does not list {names}.")
+    if not (actions := _staffed(entry["actions"], {*map(str, exchange.plant.get("roles") or ()), *state["roles"]})):
+        return missing_input(exchange, f"one of the roles {', '.join(entry['actions'][0]['owners'])}")
+    assets = set(finding["assets"])
+    kept = {
+        "record": record,
+        "at": playbook["at"],
+        "default_timing": playbook["default_timing"],
+        "entry": entry | {"actions": actions},
+        "readings": [reading for reading in state["readings"] if reading["asset"] in assets],
+        "query": f"{finding['category']} {finding['evidence']['metric']}",
+    }
+    return completed(evolve(exchange, body=finding, vars=kept))
+
+
+def _refusal(exchange: Exchange, finding: Json, record: Json, entry: Json) -> Outcome | None:
+    if record["closed_by"]:
+        return withhold(exchange, "finding_closed", f"Closed by {wording.label(record['closed_by'])}.")
+    if finding["finding_version"] < record["newest"]:
+        return withhold(exchange, "lower_version", f"Version {record['newest']} has already been seen.")
+    if entry is None:
+        return abstain(exchange, "no_playbook_entry", f"The playbook has no {wording.label(finding['category'])}.")
+    if finding["confidence"] < (least := float(exchange.plant.get("min_confidence", MIN_CONFIDENCE))):
+        return withhold(exchange, "low_confidence", f"Its confidence of {finding['confidence']} is under {least}.")
+    return None
+
+
+def _stands_alone(finding: Json) -> bool:
+    """Whether it carries its own proof. A discovery's evidence is only the plant's state."""
+    return "ops_clearance" in finding and "discovered_by" not in finding
+
+
+def _staffed(actions: list[Json], roles: set[str]) -> list[Json]:
+    narrowed = (one | {"owners": [role for role in one["owners"] if role in roles or not roles]} for one in actions)
+    return [action for action in narrowed if action["owners"]]
+
+
+def brief(exchange: Exchange) -> Outcome:
+    """Weighs the condition test, and writes the one brief that both families get."""
+    finding, actions = exchange.body, exchange.vars["entry"]["actions"]
+    recalled, searched, zoomed, tested = exchange.vars["gathered"]
+    memory, advice, condition = replies.facts(recalled), replies.advice(searched), replies.condition(tested)
+    details = replies.details(zoomed, finding["assets"])
+    answers = {"memory_unknown": memory, "no_oe_advisory": advice, "no_zoom": details}
+    exchange = exchange.with_marks(*(mark for mark, answer in answers.items() if answer is None))
+    if condition is None:
+        if not _stands_alone(finding):
+            detail = "The condition could not be tested, and the finding has no proof of its own."
+            return withhold(exchange, "condition_test_down", detail, "condition_test")
+        exchange = exchange.with_marks("condition_untested")
+    elif not condition["holds"]:
+        detail = wording.label(condition.get("detail") or "The condition does not hold.", 200)
+        return withhold(exchange, "condition_not_met", detail)
+    data = {
+        "finding": {key: finding[key] for key in ("category", "assets", "evidence", "urgency")},
+        "actions": [{key: action[key] for key in ("id", "title", "owners", "timing")} for action in actions],
+        "details": details,
+        "memory": memory,
+        "advice": advice,
+    }
+    cited = {"memory": [fact["closure_id"] for fact in memory or ()], "advice": [one["id"] for one in advice or ()]}
+    ask = {"data": data, "prompt": drafts.PROMPT, "schema": drafts.schema(actions)}
+    return completed(exchange.with_vars(gathered=None, readings=None, ask=ask, details=details or {}, cited=cited))
+
+
+def agree(exchange: Exchange) -> Outcome:
+    """Two drafts must agree. With one family down, it may instead name the other in `resample`, and be run again."""
+    actions, answers = exchange.vars["entry"]["actions"], exchange.vars["drafts"]
+    found = {name: drafts.checked(reply, actions) for name, reply in zip(FAMILIES, answers, strict=True)}
+    up, down = ([name for name in FAMILIES if bool(found[name]) is wanted] for wanted in (True, False))
+    pair = [found[name] for name in up]
+    if lone := exchange.vars.get("resample"):
+        pair.append(drafts.checked(exchange.vars["second_sample"], actions))
+    if not pair or None in pair:
+        why = (f"{name}: {_error_in(reply)}" for name, reply in zip(FAMILIES, answers, strict=True) if name in down)
+        return failed("models_down", "; ".join([*why, *([f"{lone}: no second sample"] if lone else ())]))
+    if len(pair) == 2:
+        return _agreed(exchange.with_marks(*["one_family"] * bool(lone)), pair, up)
+    if str(exchange.plant.get("one_family_mode")).lower() == "true":  # `${NAME}` yields text
+        return completed(exchange.with_vars(resample=up[0]))
+    return withhold(exchange, "model_family_down", f"{down[0]} gave no draft, and one is not enough.", *down)
+
+
+def _error_in(reply: Json) -> str:
+    return wording.label(str(reply.get("down", "bad_reply"))) if isinstance(reply, dict) else "bad_reply"
+
+
+def _agreed(exchange: Exchange, pair: list[Json], families: list[str]) -> Outcome:
+    first, second = pair
+    if (first["action"], first["owner"]) != (second["action"], second["owner"]):
+        choices = " against ".join(f"{draft['action']} by {draft['owner']}" for draft in pair)
+        return withhold(exchange, "action_seam_disagreement", f"The drafts differ: {choices}.")
+    entry = exchange.vars["entry"]
+    action = next(action for action in entry["actions"] if action["id"] == first["action"])
+    if first["owner"] not in action["owners"]:
+        return withhold(
+            exchange, "owner_not_allowed", f"The playbook does not give {action['id']} to {first['owner']}."
+        )
+    explanations = (wording.explanation(draft["explanation"], exchange.body) for draft in pair)
+    draft = {
+        "owner": first["owner"],
+        "timing": (first["timing"] == second["timing"] and first["timing"]) or exchange.vars["default_timing"],
+        "explanation": next(filter(None, explanations), None),
+        "drafted_by": families,
+    }
+    return completed(
+        exchange.with_vars(
+            draft=draft,
+            action=action,
+            entry=entry | {"actions": None},
+            ask=None,
+            drafts=None,
+            simulation=None,
+            plant={key: exchange.plant.get(key) for key in _PLANT_KEYS},
+        )
+    )
+
+
+def weigh_simulation(exchange: Exchange) -> Outcome:
+    """Outside its envelope a simulation supports nothing, so it is dropped before the calculator can see it."""
+    simulation = replies.simulation(exchange.vars["simulation"])
+    if simulation is None:
+        return completed(exchange.with_vars(simulation=None).with_marks("no_simulation"))
+    share = {"achievable_share": simulation["achievable_share"]} if simulation["in_envelope"] else None
+    return completed(exchange.with_vars(simulation=share))
+
+
+def decide(exchange: Exchange) -> Outcome:
+    """The last gates. If they pass, the body is what the card sink is sent."""
+    finding, entry, (priced, planned) = exchange.body, exchange.vars["entry"], exchange.vars["proof"]
+    price = replies.price(priced) if entry["priced"] else None
+    if not (plan := replies.plan(planned, finding)):
+        exchange = exchange.with_marks("no_verify_builder")
+        plan = plans.own_plan(finding, entry["verify_method"], entry["verify_days"])
+    if entry["priced"] and price is None:
+        return withhold(
+            exchange, "calculator_down", "The card needs a price, and the calculator gave none.", "calculator"
+        )
+    if price and "missing" in price:
+        return missing_input(exchange, price["missing"])
+    if price and not price["inr_monthly"]:
+        return withhold(exchange, "no_saving", "On this plant's tariff, acting would not lower the bill.")
+    if plan is None:
+        return withhold(exchange, "proof_floor", "No plan is left by which to verify the action.", "verify_builder")
+    card = cards.write(finding, {**exchange.vars, "price": price, "plan": plan}, exchange.plant, exchange.degraded)
+    cards.CARD.check(card)
+    return _delivery(exchange, card)
+
+
+def _delivery(exchange: Exchange, card: Json) -> Outcome:
+    finding, record, action, case_id = (
+        exchange.body,
+        exchange.vars["record"],
+        exchange.vars["action"],
+        exchange.case["id"],
+    )
+    proposal, earlier = cards.proposal_of(card, finding), record["card"]
+    if earlier and earlier["proposal"] == proposal:
+        return withhold(exchange, "same_proposal", f"Card {earlier['card_id']} already says this.")
+    if earlier:
+        card |= {"supersedes_rx_id": earlier["card_id"], "first_recommended_at": earlier["first_recommended_at"]}
+    operation = "supersede" if earlier else "emit"
+    worth = f"INR {card['impact']['inr_monthly']:,.0f} a month: " if "impact" in card else ""
+    body = {
+        "operation": operation,
+        "emit_idempotency_key": f"{case_id}:{operation}:{proposal}",
+        "decision_case_id": case_id,
+        "prescription": card,
+    }
+    record = history.with_card(record, case_id, finding, card, proposal, action["id"])
+    kept = {"decision": operation, "summary": worth + action["title"], "record": record}
+    return completed(evolve(exchange, body=body, vars=kept))

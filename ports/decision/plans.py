@@ -1,0 +1,48 @@
+"""Verification plans: how the plant will know that a card's action worked."""
+
+from recloser.ports.decision import predicates, times
+from recloser.ports.decision.condition import back_to_baseline, own_predicate
+from recloser.ports.decision.shapes import Json
+
+DEFAULT_HOLD = "P1D"
+
+
+def own_plan(finding: Json, method: str, days: int) -> Json:
+    """The plan that the finding itself carries, or None."""
+    if not (predicate := own_predicate(finding)):
+        return None
+    clearance = finding["ops_clearance"]
+    return _plan(method, days, clearance["measurement_boundary"], predicate, clearance["stabilize_window"])
+
+
+def build(request: Json) -> Json:
+    """The finding's plan, tightened to the baseline that the price assumes. With none, a return to that baseline."""
+    finding, method, days = request["finding"], request["method"], request["days"]
+    target = back_to_baseline(finding["evidence"], request["worse"])
+    if own := own_plan(finding, method, days):
+        return own | {"predicate": target} if predicates.implies(target, own["predicate"]) else own
+    clearance = finding.get("ops_clearance", {})
+    boundary = clearance.get("measurement_boundary", finding["assets"][0])
+    return _plan(method, days, boundary, target, clearance.get("stabilize_window", DEFAULT_HOLD))
+
+
+def narrows(plan: Json, finding: Json) -> bool:
+    """Whether passing the plan means passing the finding's own: no other place, looser limit or shorter hold."""
+    clearance, own = finding.get("ops_clearance"), own_predicate(finding)
+    if not clearance:
+        return plan["measurement_boundary"] in finding["assets"]
+    return (
+        plan["measurement_boundary"] in (clearance["measurement_boundary"], *clearance["related_tag_ids"])
+        and times.duration(plan["stabilize_window"]) >= times.duration(clearance["stabilize_window"])
+        and (not own or predicates.implies(plan["predicate"], own))
+    )
+
+
+def _plan(method: str, days: int, boundary: str, predicate: Json, hold: str) -> Json:
+    return {
+        "method": method,
+        "measurement_boundary": boundary,
+        "predicate": predicate,
+        "stabilize_window": hold,
+        "verification_window": f"P{days}D",
+    }

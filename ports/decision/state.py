@@ -1,0 +1,100 @@
+"""BuilderRead and AgentZoom: reads of a plant's state file."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from attrs import Factory, asdict, field, frozen
+
+from recloser import Call, PortActor, Result, non_retryable, ok, read_file, retryable
+from recloser.ports.decision import checks, times
+from recloser.ports.decision.checks import filled, parsed_by, within
+from recloser.ports.decision.shapes import LARGEST, Json
+
+LISTS = "assets", "roles", "readings"
+
+
+@frozen
+class Asset:
+    id: str = field(validator=filled)
+    name: str | None = None
+    location: str | None = None
+    monthly_kwh: float | None = field(default=None, validator=checks.amount)
+    movable_kw: float | None = field(default=None, validator=checks.amount)
+    extra: dict[str, Any] = Factory(dict)
+
+
+@frozen
+class Reading:
+    asset: str = field(validator=filled)
+    metric: str = field(validator=filled)
+    value: float = field(validator=within(-LARGEST, LARGEST))
+    window: str = field(validator=parsed_by(times.window))
+
+
+@frozen
+class StateFile:
+    as_of: str | None = field(default=None, validator=parsed_by(times.instant))
+    assets: list[Asset] = Factory(list)
+    roles: list[str] = Factory(list)
+    readings: list[Reading] = Factory(list)
+
+    def __attrs_post_init__(self) -> None:
+        checks.unique("assets", [asset.id for asset in self.assets])
+
+
+class _StateReader(PortActor):
+    """Reads `<folder>/<plant id>.yaml`, `.yml` or `.json` again whenever it changes. No file is an empty state."""
+
+    def start(self) -> None:
+        self._files = [self.settings.folder / f"{self.plant.id}.{suffix}" for suffix in ("yaml", "yml", "json")]
+        self._stamp: object = None
+        self._state, self._assets = StateFile(), dict[str, Asset]()
+        self._turn = asyncio.Lock()
+
+    async def handle(self, call: Call) -> Result:
+        try:
+            async with self._turn:
+                await self._refresh()
+        except (OSError, ValueError) as error:
+            return retryable("bad_state_file", str(error))
+        return self._answer(call.body)
+
+    async def _refresh(self) -> None:
+        file = next(filter(Path.exists, self._files), None)
+        stamp = file and (file, (status := file.stat()).st_mtime_ns, status.st_size)
+        if stamp != self._stamp:
+            self._state = await asyncio.to_thread(read_file, file, StateFile) if file else StateFile()
+            self._assets, self._stamp = {asset.id: asset for asset in self._state.assets}, stamp
+
+    def _answer(self, request: Json) -> Result:
+        raise NotImplementedError
+
+
+class BuilderRead(_StateReader):
+    @frozen
+    class Settings:
+        folder: Path
+
+    def _answer(self, request: Json) -> Result:
+        wanted = request["lists"]
+        if not set(wanted) <= set(LISTS):
+            return non_retryable("unknown_list", f"the lists are {', '.join(LISTS)}")
+        state = self._state
+        lists = {"assets": list(self._assets), "roles": state.roles, "readings": list(map(asdict, state.readings))}
+        return ok({"as_of": state.as_of} | {name: lists[name] for name in wanted})
+
+
+class AgentZoom(_StateReader):
+    @frozen
+    class Settings:
+        folder: Path
+        allow: frozenset[str] = frozenset()
+
+    def _answer(self, request: Json) -> Result:
+        return ok({"details": {name: self._details(name) for name in request["assets"] if name in self._assets}})
+
+    def _details(self, name: str) -> Json:
+        fields = asdict(self._assets[name], recurse=False)
+        fields = fields.pop("extra") | fields
+        return {key: value for key, value in fields.items() if key in self.settings.allow and value is not None}

@@ -1,0 +1,21 @@
+"""The ways in which a case ends with no card."""
+
+from recloser import Exchange, Outcome, stopped
+from recloser.ports.decision.shapes import Json
+
+
+def withhold(exchange: Exchange, reason: str, detail: str, *down: str) -> Outcome:
+    """A gate said no. `down` names the ports whose outage is why."""
+    return stopped(_ended(exchange, "withhold", {"detail": detail}), reason, outage=down)
+
+
+def abstain(exchange: Exchange, reason: str, detail: str, **more: Json) -> Outcome:
+    return stopped(_ended(exchange, "abstain", {"detail": detail, **more}), reason)
+
+
+def missing_input(exchange: Exchange, name: str) -> Outcome:
+    return abstain(exchange, "missing_input", f"Missing: {name}.", missing=name)
+
+
+def _ended(exchange: Exchange, decision: str, body: Json) -> Exchange:
+    return exchange.with_body(body).with_vars(decision=decision, summary=body["detail"])
