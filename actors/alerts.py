@@ -1,8 +1,9 @@
 """Alerts, folded by cause: a thousand cases that fail alike make one alert with a count."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from recloser.actors.cases import moment
 from recloser.actors.plant import Plant
 from recloser.actors.store import Table
 from recloser.actors.values import Json
@@ -15,6 +16,8 @@ REPEAT_MS = 300_000
 
 def raise_alert(plant: Plant, kind: str, subject: str, message: str, case_id: str | None = None) -> None:
     facts = {"plant_id": plant.id, "kind": kind, "subject": subject, "message": message, "case_id": case_id}
+    if run := plant.runs.get(case_id or ""):
+        facts["correlation_id"] = run.case.correlation_id
     fold(plant.store.table("alerts"), facts, plant.host.clock.wall_ms(), plant.host.announce)
 
 
@@ -22,9 +25,26 @@ def clear_alert(plant: Plant, kind: str, subject: str) -> None:
     clear(plant.store.table("alerts"), {"plant_id": plant.id, "kind": kind, "subject": subject})
 
 
+def dismiss(table: Table, kind: str | None) -> list[str]:
+    """Clears the alerts of one kind, or all, and returns their causes. One that fires again is announced again."""
+    chosen = [alert for alert in table.values() if alert["active"] and kind in (None, alert["kind"])]
+    for alert in chosen:
+        clear(table, alert)
+    return [_cause(alert) for alert in chosen]
+
+
+def shown(alert: dict[str, Json]) -> dict[str, Json]:
+    times = {"first_at": moment(alert["first_ms"]), "last_at": moment(alert["last_ms"])}
+    return {key: value for key, value in alert.items() if not key.endswith("_ms")} | times
+
+
+def latest_first(alerts: Iterable[dict[str, Json]]) -> list[dict[str, Json]]:
+    return [shown(alert) for alert in sorted(alerts, key=lambda alert: -alert["last_ms"])]
+
+
 def fold(table: Table, facts: dict[str, Json], wall_ms: int, announce: Callable[[dict[str, Json]], None]) -> None:
     known = table.get(_cause(facts)) or {"count": 0, "first_ms": wall_ms, "active": False}
-    alert = known | facts | {"count": known["count"] + 1, "last_ms": wall_ms, "active": True}
+    alert = known | {"correlation_id": None} | facts | {"count": known["count"] + 1, "last_ms": wall_ms, "active": True}
     if not known["active"] or abs(wall_ms - known["announced_ms"]) >= REPEAT_MS:
         alert["announced_ms"] = wall_ms
         log.warning("alert: %s", facts["message"], extra={key: facts[key] for key in facts.keys() - {"message"}})

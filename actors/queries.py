@@ -1,18 +1,22 @@
 """What can be read from a plant. A stopped node's data folder answers these too."""
 
-from collections.abc import Callable
-from itertools import islice
+import heapq
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice, repeat
+from operator import itemgetter
 
-from recloser.actors import breaker
+from recloser.actors import breaker, timeline
 from recloser.actors.cases import Case, moment, view
 from recloser.actors.envelopes import Refusal
 from recloser.actors.plant import Plant
+from recloser.actors.redrive import can_redrive
 from recloser.actors.store import Damaged, Entry
 from recloser.actors.values import Json
 
 SCAN_LIMIT = 2000
 """A filtered list looks at this many cases a page, so that it never holds up the worker."""
 JOURNAL_LIMIT = 2000
+REPLAY_LIMIT = 50_000
 
 
 def find(plant: Plant, case_id: str) -> Case:
@@ -33,29 +37,38 @@ def one_case(plant: Plant, case_id: str) -> Json:
     return shown(plant, find(plant, case_id))
 
 
-def cases(
-    plant: Plant,
+def cases(plant: Plant, **filters: Json) -> Json:
+    return newest_cases([plant], **filters)
+
+
+def newest_cases(
+    plants: Sequence[Plant],
     state: str | None = None,
     reason: str | None = None,
     route: str | None = None,
     cursor: str | None = None,
     limit: int = 100,
+    outage: bool | None = False,
 ) -> Json:
     """Newest first. `next` is the cursor of the following page; a page may be short, or empty, and still have one."""
-    if state == "running":
-        ids = iter(sorted((case_id for case_id in plant.runs if not cursor or case_id < cursor), reverse=True))
-    else:
-        ids = plant.store.cases.ids(state, cursor)
-    wanted = {"state": None if state == "parked" else state, "reason": reason, "route": route}
+    each = [zip(_ids(plant, state, cursor), repeat(plant)) for plant in plants]
     page: list[Json] = []
-    for looked, case_id in enumerate(ids):
+    for looked, (case_id, plant) in enumerate(heapq.merge(*each, key=itemgetter(0), reverse=True)):
         if len(page) == limit or looked == SCAN_LIMIT:
             return {"cases": page, "next": cursor}
         cursor = case_id
-        case = shown(plant, find(plant, case_id), with_body=False)
-        if all(value is None or case[key] == value for key, value in wanted.items()):
-            page.append(case)
+        case = find(plant, case_id)
+        if reason in (None, case.reason) and route in (None, case.route) and (case.outage or not outage):
+            row = shown(plant, case, with_body=False)
+            if state in (None, "parked", row["state"]):
+                page.append(row | {"redrivable": can_redrive(case)})
     return {"cases": page, "next": None}
+
+
+def _ids(plant: Plant, state: str | None, before: str | None) -> Iterable[str]:
+    if state == "running":
+        return sorted((case_id for case_id in plant.runs if not before or case_id < before), reverse=True)
+    return plant.store.cases.ids(state, before)
 
 
 def journal(plant: Plant, case_id: str) -> Json:
@@ -77,6 +90,34 @@ def _entry(run: int, entry: Entry) -> Json:
     if entry.kind == "effect":
         data = {"port": data[0], "key": data[1], "payload": data[2].decode()}
     return {"run": run, "path": entry.path, "at": moment(entry.wall_ms), "kind": entry.kind, "data": data}
+
+
+def story(plant: Plant, case_id: str) -> Json:
+    """The case with its timeline, and why it is where it is."""
+    case = find(plant, case_id)
+    try:
+        events, truncated = timeline.of(plant, case, JOURNAL_LIMIT)
+    except Damaged:
+        events, truncated = [], True
+    told = {"why": timeline.why(plant, case), "timeline": [event.shown(case) for event in events]}
+    return shown(plant, case) | told | {"truncated": truncated, "redrivable": can_redrive(case)}
+
+
+def recording(plant: Plant, case_id: str) -> Json:
+    """All that a replay needs."""
+    case, versions = find(plant, case_id), plant.store.table("versions")
+    entries = list(islice(plant.store.journal.entries(case_id), REPLAY_LIMIT + 1))
+    if len(entries) > REPLAY_LIMIT:
+        raise Refusal(409, "journal_too_long", f"a replay takes a journal of at most {REPLAY_LIMIT:,} entries")
+    body, headers = plant.store.cases.input(case_id)
+    return {
+        "case": shown(plant, case),
+        "input": body,
+        "headers": headers,
+        "route": versions.get(case.route_version),
+        "settings": versions.get(case.settings_version),
+        "entries": [_entry(case.run, entry) for entry in sorted(entries, key=lambda entry: entry.order)],
+    }
 
 
 def breakers(plant: Plant) -> Json:
@@ -108,5 +149,5 @@ def tally(plant: Plant) -> Json:
 
 
 QUERIES: dict[str, Callable[..., Json]] = {
-    query.__name__: query for query in (one_case, cases, journal, breakers, alerts, summary, tally)
+    query.__name__: query for query in (one_case, cases, journal, recording, breakers, alerts, summary, tally)
 }
