@@ -5,13 +5,19 @@ from collections.abc import Collection, Mapping
 
 from recloser.actors.expressions import Expression
 from recloser.actors.mistakes import ConfError, unknown
-from recloser.actors.routes import Outline, Route, RouteKeys
+from recloser.actors.routes import Route, RouteKeys
+from recloser.actors.segments.balance import LoadBalance
+from recloser.actors.segments.cache import Invalidate
+from recloser.actors.segments.do_try import DoTry
 from recloser.actors.segments.grammar import sequence
 from recloser.actors.segments.reader import Findings, Node
+from recloser.actors.segments.small import Choice, Degrade, Fail, SetVar, Stop
+from recloser.actors.segments.spreads import Multicast, StreamingSplit
+from recloser.actors.segments.state import StatePut
+from recloser.actors.segments.step import Into, Step, Steps
 from recloser.actors.values import Json, digest
 
 _RESERVED_PATHS = {"routes", "cases", "breakers", "alerts", "pause", "resume"}
-_WRAPPERS = ("steps", "route ", "do_try", "try")
 
 
 def compile_route(
@@ -20,7 +26,9 @@ def compile_route(
     """Raises a `ConfError` with every mistake found."""
     found = Findings(documents, side_effects, routes={name})
     file = Node(documents[name], (f"routes/{name}.yaml",), found, callers=(name,))
-    keys, parts = file.typed(RouteKeys), file.mapping()
+    keys, parts = RouteKeys([]), file.mapping()
+    with found.noting():
+        keys = file.typed(RouteKeys)
     intake = parts["intake"].mapping() if "intake" in parts else {}
     given = {key: node for key, node in (parts | intake).items() if node.value is not None}
     extras: dict[str, Json] = {"tier": keys.tier, "priority": 0}
@@ -28,11 +36,11 @@ def compile_route(
         with found.noting():
             extras[key] = _extra(key, given[key], tiers) if key in given else extras.get(key)
     with found.noting():
-        steps, outline = sequence(parts["steps"], name)
+        steps, outline = sequence(parts.get("steps") or file.child("steps", []), name)
     if found.mistakes:
         raise ConfError(*found.mistakes)
     source = {"name": name, "documents": {used: documents[used] for used in found.routes}, "ports": dict(side_effects)}
-    takes_stream = _opens_with_stream(outline.children) if keys.intake.stream is None else keys.intake.stream
+    takes_stream = bool(_streams_its_input(steps)) if keys.intake.stream is None else keys.intake.stream
     version = digest(source).hex()
     return Route(
         name,
@@ -68,7 +76,20 @@ def _extra(key: str, node: Node, tiers: Collection[str] | None) -> str | int | E
     return node.expression()
 
 
-def _opens_with_stream(steps: list[Outline]) -> bool:
-    if steps and steps[0].text.startswith(_WRAPPERS):
-        return _opens_with_stream(steps[0].children)
-    return bool(steps) and steps[0].text.startswith("streaming_split")
+def _streams_its_input(step: Step) -> bool | None:
+    """Whether the body that `step` is given reaches a `streaming_split`. None if the step only hands it on."""
+    match step:
+        case StreamingSplit():
+            return True
+        case Steps(steps):
+            return next((found for found in map(_streams_its_input, steps) if found is not None), None)
+        case Into(inner):
+            return _streams_its_input(inner) or None
+        case DoTry():
+            return _streams_its_input(step.steps)
+        case Multicast(steps=branches) | LoadBalance(branches=branches):
+            return any(map(_streams_its_input, branches))
+        case Choice(options):
+            found = {_streams_its_input(steps) for _, steps in options}
+            return True in found or (None if None in found or all(when for when, _ in options) else False)
+    return None if isinstance(step, SetVar | Degrade | Invalidate | StatePut | Stop | Fail) else False

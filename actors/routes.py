@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from attrs import Factory, field, frozen
 
@@ -46,8 +46,8 @@ class Outline:
 
     text: str
     children: "list[Outline]" = Factory(list)
-    flow: str = "sequence"
-    """How the children run: `sequence`, or `branches`."""
+    flow: Literal["sequence", "branches", "fallbacks", "finally", "end"] = "sequence"
+    """How its children run. `finally` is a sequence after its siblings, and nothing follows an `end`."""
 
 
 @frozen

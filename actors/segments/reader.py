@@ -90,6 +90,9 @@ class Node:
         try:
             expression = Expression(_as_jmespath(self.value), (*ROOTS, "error") if self.in_catch else ROOTS)
         except (ValueError, RecursionError) as error:
+            if isinstance(self.value, list | dict):  # so that the mistake gets its own line
+                for part in self.items() if isinstance(self.value, list) else self.mapping().values():
+                    part.expression()
             raise self.refuse(str(error)) from None
         self.found.plant_keys |= expression.plant_keys()
         return expression

@@ -1,3 +1,56 @@
 """`check`."""
 
-COMMANDS = ()
+import sys
+
+import click
+
+from recloser.supervision.cli.options import SAMPLE_CONF, BadInput, Common, common
+
+
+@click.command()
+@click.option("--tree", metavar="ROUTE", help="Draw this route as a tree.")
+@click.option("--mermaid", metavar="ROUTE", help="Draw this route as a Mermaid flowchart.")
+@common()
+def check(options: Common, tree: str | None, mermaid: str | None) -> None:
+    """Check a conf, and name each mistake by file and line. It starts no node and calls no port.
+
+    \b
+    Examples:
+      recloser check --conf myconf
+      recloser check --conf myconf --tree decision
+      recloser check --conf myconf --mermaid decision > decision.mmd
+    """
+    from recloser.actors.mistakes import ConfError, unknown
+    from recloser.supervision.cli import drawing
+    from recloser.supervision.cli.output import print_json
+    from recloser.supervision.conf.loader import load
+    from recloser.supervision.logs import printable
+
+    folder = options.conf or SAMPLE_CONF
+    try:
+        conf = load(folder)
+    except ConfError as error:
+        mistakes = sorted(error.mistakes, key=lambda mistake: (mistake.where[0], mistake.line))
+        if options.as_json:
+            found = [
+                {"file": m.where[0], "line": m.line or None, "at": m.where[1:], "message": m.message} for m in mistakes
+            ]
+            print_json({"ok": False, "mistakes": found})
+        else:
+            lines = [*map(str, mistakes), f"{len(mistakes)} mistake(s) in {folder}"]
+            click.echo("\n".join(map(printable, lines)), err=True)
+        sys.exit(2)
+    drawings = {}
+    for form, name, draw in (("tree", tree, drawing.tree), ("mermaid", mermaid, drawing.mermaid)):
+        if name is not None:
+            if name not in conf.routes:
+                raise BadInput(unknown("route", name, conf.routes))
+            drawings[form] = draw(conf.routes[name].outline)
+    held = {"plants": list(conf.plants), "ports": list(conf.registry.ports), "routes": list(conf.routes)}
+    if options.as_json:
+        return print_json({"ok": True, "mistakes": [], **held, **drawings})
+    counts = ", ".join(f"{len(names)} {kind[:-1]}(s)" for kind, names in held.items())
+    return click.echo("\n\n".join(drawings.values()) or printable(f"The conf in {folder} is valid: {counts}."))
+
+
+COMMANDS = (check,)
