@@ -68,6 +68,9 @@ class Run:
         """Why the task was cancelled: `suspend`, `timeout`, `drain`, `cancel` or `exit`."""
         self.waits: dict[Wait, asyncio.Future[None]] = {}
         self.suspended_on: list[Wait] = []
+        self.branches = 0
+        """How many its fan-outs have run, at any depth."""
+        self.idle_on: set[asyncio.Future[Any]] = set()
         self._busy = 1
         self._journal = plant.store.journal
 
@@ -108,7 +111,7 @@ class Run:
             self.loop.call_soon(self._suspend_if_idle)
 
     def _suspend_if_idle(self) -> None:
-        if not self._busy and not self.interruption and not any(future.done() for future in self.waits.values()):
+        if self.waits and not (self._busy or self.interruption or any(future.done() for future in self.idle_on)):
             self.suspended_on = list(self.waits)
             self.interrupt("suspend")
 
@@ -136,6 +139,16 @@ class Scope:
         finally:
             for timeout in self.timeouts:
                 timeout.waiting.discard(future)
+
+    async def idle(self, future: "asyncio.Future[T]") -> T:
+        """As `guard`, but this branch does not keep the case from being suspended meanwhile."""
+        self.run.idle_on.add(future)
+        self.run.busier(-1)
+        try:
+            return await self.guard(future)
+        finally:
+            self.run.idle_on.remove(future)
+            self.run.busier(1)
 
     async def call(self, spec: PortSpec, key: str, payload: bytes, params: bytes, attempt: int, effect: bool) -> Result:
         run, case = self.run, self.run.case
@@ -170,12 +183,10 @@ class Scope:
             wait.due_ms = min(dues)
         is_long = not dues or wait.due_ms - now_ms >= LONG_WAIT_MS
         run.waits[wait] = future
-        run.busier(-is_long)
         try:
-            await self.guard(future)
+            await (self.idle if is_long else self.guard)(future)
         finally:
             del run.waits[wait]
-            run.busier(is_long)
             if timer:
                 timer.cancel()
 

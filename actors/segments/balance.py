@@ -1,8 +1,9 @@
-"""`load_balance`: one branch of several."""
+"""`load_balance`: one branch of several. It ends as the last branch that it ran did, so it has nothing to fan in."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, count
+from math import gcd
 from typing import Literal
 
 from attrs import frozen
@@ -38,4 +39,9 @@ class LoadBalance(Step):
             return plant.host.random.randrange(len(self.branches))
         turn = plant.turns[id(self)]
         plant.turns[id(self)] += 1
-        return bisect_right(list(accumulate(self.weights)), turn % sum(self.weights))
+        if self.strategy == "round_robin":
+            return turn % len(self.branches)
+        total = sum(self.weights)
+        # A stride near the golden ratio visits every share once a round, and spreads each branch's shares over it.
+        stride = next(stride for stride in count(round(total * 0.618)) if gcd(stride, total) == 1)
+        return bisect_right(list(accumulate(self.weights)), turn * stride % total)

@@ -34,7 +34,8 @@ class DoTry(Step):
         if isinstance(outcome, Stopped) or self.final is None:
             return outcome
         if isinstance(outcome, Completed):
-            return await self.final.run(outcome.exchange, scope, f"{path}.f")
+            after = await self.final.run(outcome.exchange, scope, f"{path}.f")
+            return Completed(after.exchange.with_body(outcome.exchange.body)) if isinstance(after, Completed) else after
         after = await self.final.run(exchange.with_marks(*outcome.degraded), scope, f"{path}.f")
         return marked(outcome, after.degraded)
 

@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable
+from difflib import get_close_matches
 from typing import Literal
 
 from attrs import evolve
 
 from recloser.actors.expressions import Expression
-from recloser.actors.mistakes import unknown
+from recloser.actors.mistakes import ConfError, unknown
 from recloser.actors.routes import Outline
 from recloser.actors.segments import cache, small, spreads, state
 from recloser.actors.segments.balance import LoadBalance, Strategy
@@ -22,6 +23,7 @@ from recloser.actors.streams import Format
 MAX_DEPTH = 24
 """Keeps a step's path within the length of a store key."""
 MAX_STEPS = 10_000
+MAX_HEADER_LINE = 200
 
 _FAN_KEYS = "parallel parallel_limit stop_on_exception timeout_ms aggregation min_success"
 
@@ -47,6 +49,8 @@ def _each(node: Node) -> tuple[list[Step], list[Outline]]:
 
 
 def _step(node: Node) -> Built:
+    if isinstance(node.value, str):
+        raise node.refuse(f"a step is a kind and its value, such as `to: {node.value}` or `stop: a_reason`")
     parts = node.mapping()
     into = parts.pop("into", None)
     kinds = [key for key in parts if key in _KINDS]
@@ -55,7 +59,7 @@ def _step(node: Node) -> Built:
     kind = kinds[0]
     if stray := next((key for key in parts if key != kind), None):
         hint = f"`{stray}` stands beside `{kind}`; indent it under `{kind}`, or start a new step with `- `"
-        raise parts[stray].refuse(unknown("key", stray, ["into"]) if stray.startswith("in") else hint)
+        raise parts[stray].refuse(unknown("key", stray, ["into"]) if get_close_matches(stray, ["into"]) else hint)
     inner = parts[kind]
     if isinstance(inner.value, dict) and "into" in inner.value and kind not in ("set_body", "set_var"):
         into = inner.child("into", inner.value["into"])
@@ -72,7 +76,7 @@ def _call(node: Node) -> To:
     port = node.port()
     side_effect = node.found.ports[port] = node.found.side_effects[port]
     if side_effect and node.in_miss:
-        raise node.refuse(f"`{port}` is a side effect, and cases that miss together share one run of `on_miss`")
+        raise _not_in_miss(node, f"the side effect `{port}`")
     return To(port, side_effect)
 
 
@@ -131,14 +135,17 @@ def _split(node: Node) -> Built:
 
 
 def _streaming_split(node: Node) -> Built:
-    parts = node.keys("format steps", _FAN_KEYS)
+    parts = node.keys("format steps", f"header_line {_FAN_KEYS}")
     options = _fan_options(parts)
     if options.aggregation == "collect_all":
         raise parts["aggregation"].refuse("a stream's results are counted, not collected, so that memory stays flat")
     form: Format = parts["format"].typed(Format)
+    header_line = parts["header_line"].typed(int) if "header_line" in parts else 0
+    if "header_line" in parts and (form != "csv" or not 1 <= header_line <= MAX_HEADER_LINE):
+        raise parts["header_line"].refuse(f"goes with `format: csv`, and is a line from 1 to {MAX_HEADER_LINE}")
     steps, outline = sequence(parts["steps"], _fan_title(f"streaming_split {form}", options))
     options = options if "aggregation" in parts else evolve(options, aggregation="counts")
-    return spreads.StreamingSplit(options, form, steps), outline
+    return spreads.StreamingSplit(options, form, header_line, steps), outline
 
 
 def _load_balance(node: Node) -> Built:
@@ -152,7 +159,8 @@ def _load_balance(node: Node) -> Built:
     if len(weights) != count or min(weights) < 0 or not any(weights):
         raise parts["weights"].refuse(f"expected {count} whole numbers, one for each branch, not all zero")
     steps, outlines = _each(parts["steps"])
-    return LoadBalance(strategy, steps, weights), Outline(f"load_balance {strategy}", outlines, "branches")
+    outline = Outline(f"load_balance {strategy}", outlines, "fallbacks" if strategy == "failover" else "branches")
+    return LoadBalance(strategy, steps, weights), outline
 
 
 def _cache(node: Node) -> Built:
@@ -178,8 +186,8 @@ def _do_try(node: Node) -> Built:
     steps, outline = sequence(parts["steps"], "try")
     catches = [_catch(item) for item in evolve(parts["catch"], in_catch=True).items()] if "catch" in parts else []
     final, last = sequence(parts["finally"], "finally") if "finally" in parts else (None, None)
-    outlines = [outline, *(outline for _, outline in catches), *([last] if last else [])]
-    return DoTry(steps, [catch for catch, _ in catches], final), Outline("do_try", outlines, "branches")
+    outlines = [outline, *(outline for _, outline in catches), *([evolve(last, flow="finally")] if last else [])]
+    return DoTry(steps, [catch for catch, _ in catches], final), Outline("do_try", outlines, "fallbacks")
 
 
 def _catch(node: Node) -> tuple[Catch, Outline]:
@@ -205,6 +213,8 @@ def _choice(node: Node) -> Built:
         steps, outline = sequence(parts["steps"], f"when {when.text}" if when else "otherwise")
         options.append((when, steps))
         outlines.append(outline)
+    if options and options[-1][0]:
+        outlines.append(Outline("otherwise"))
     return small.Choice(options), Outline("choice", outlines, "branches")
 
 
@@ -226,7 +236,7 @@ def _process(node: Node) -> Built:
 def _stop(node: Node) -> Built:
     parts = node.short_or_keys("reason", "outage")
     outage = tuple(item.port() for item in parts["outage"].items()) if "outage" in parts else ()
-    return small.Stop(parts["reason"].text(), outage), Outline(f"stop {parts['reason'].text()}")
+    return small.Stop(parts["reason"].text(), outage), Outline(f"stop {parts['reason'].text()}", flow="end")
 
 
 def _set_var(node: Node) -> Built:
@@ -236,8 +246,14 @@ def _set_var(node: Node) -> Built:
 
 def _unshared(node: Node) -> Node:
     if node.in_miss:
-        raise node.refuse("cannot stand in `on_miss`, since cases that miss together share one run of it")
+        raise _not_in_miss(node, f"`{node.where[-1]}`")
     return node
+
+
+def _not_in_miss(node: Node, what: str) -> ConfError:
+    way = f" (reached by {' -> '.join(node.callers)})" if len(node.callers) > 1 else ""
+    why = "cases that miss together share one run of it; move the step after the `cache`"
+    return node.refuse(f"{what} cannot stand in `on_miss`{way}: {why}")
 
 
 def _state_get(node: Node) -> Built:
@@ -277,7 +293,7 @@ _KINDS: dict[str, Callable[[Node], Built]] = {
     "set_body": lambda node: (small.SetBody(value := node.expression()), Outline(f"set_body {value.text}")),
     "set_var": _set_var,
     "stop": _stop,
-    "fail": lambda node: (small.Fail(node.text()), Outline(f"fail {node.text()}")),
+    "fail": lambda node: (small.Fail(node.text()), Outline(f"fail {node.text()}", flow="end")),
     "degrade": lambda node: (small.Degrade(node.text()), Outline(f"degrade {node.text()}")),
     "state_get": _state_get,
     "state_put": _state_put,

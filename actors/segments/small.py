@@ -107,7 +107,7 @@ class Process(Step):
 
     def _checked(self, outcome: object, start: Exchange) -> Outcome:
         if isinstance(outcome, Failed):
-            return Failed(Error(str(outcome.error.code), str(outcome.error.message)))
+            return Failed(Error(*copy([str(outcome.error.code), str(outcome.error.message)])))
         if not isinstance(outcome, Completed | Stopped):
             raise StepError("bad_outcome", f"{self.name} must return completed(...), stopped(...) or failed(...)")
         given = outcome.exchange

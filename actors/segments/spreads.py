@@ -1,15 +1,17 @@
 """The four fan-outs. They differ only in where their branches come from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from attrs import frozen
+from attrs import define, frozen
 
+from recloser.actors.csv_rows import BLANK
 from recloser.actors.expressions import Expression
 from recloser.actors.outcomes import Error, Exchange, Failed, Outcome, StepError
 from recloser.actors.run import Scope
-from recloser.actors.segments.fan_out import Branches, FanOut
+from recloser.actors.segments.fan_out import FanOut
+from recloser.actors.segments.lanes import Branch, Branches
 from recloser.actors.segments.step import Step
-from recloser.actors.streams import Format, read_items
+from recloser.actors.streams import Format, Items
 from recloser.actors.values import BadValue, Json, over_limit
 
 
@@ -17,8 +19,8 @@ from recloser.actors.values import BadValue, Json, over_limit
 class Multicast(FanOut):
     steps: Sequence[Step]
 
-    def branches(self, exchange: Exchange, scope: Scope) -> tuple[Branches, int]:
-        return ((step, exchange) for step in self.steps), len(self.steps)
+    def branches(self, exchange: Exchange, scope: Scope) -> Branches:
+        return _Listed(len(self.steps), lambda index: (self.steps[index], exchange))
 
 
 @frozen
@@ -26,14 +28,14 @@ class RecipientList(FanOut):
     expression: Expression
     allow: Mapping[str, Step]
 
-    def branches(self, exchange: Exchange, scope: Scope) -> tuple[Branches, int]:
+    def branches(self, exchange: Exchange, scope: Scope) -> Branches:
         names = self.expression(exchange)
         if isinstance(names, str):
             names = [name for part in names.split(",") if (name := part.strip())]
         for name in _listed(names, self.expression, scope):
             if not isinstance(name, str) or name not in self.allow:
                 raise StepError("recipient_not_allowed", f"{str(name)[:100]!r} is not in `allow`")
-        return ((self.allow[name], exchange) for name in names), len(names)
+        return _Listed(len(names), lambda index: (self.allow[names[index]], exchange))
 
 
 @frozen
@@ -41,23 +43,53 @@ class Split(FanOut):
     expression: Expression
     steps: Step
 
-    def branches(self, exchange: Exchange, scope: Scope) -> tuple[Branches, int]:
+    def branches(self, exchange: Exchange, scope: Scope) -> Branches:
         items = _listed(self.expression(exchange), self.expression, scope)
-        return ((self.steps, exchange.with_body(item)) for item in items), len(items)
+        return _Listed(len(items), lambda index: (self.steps, exchange.with_body(items[index])))
 
 
 @frozen
 class StreamingSplit(FanOut):
     format: Format
+    header_line: int
     steps: Step
 
-    def branches(self, exchange: Exchange, scope: Scope) -> tuple[Branches, None]:
+    def branches(self, exchange: Exchange, scope: Scope) -> Branches:
         plant = scope.run.plant
-        items = read_items(exchange.body, self.format, plant.streams, plant.conf.limits)
-        return (
-            (_BadItem(item), exchange) if isinstance(item, BadValue) else (self.steps, exchange.with_body(item))
-            for item in items
-        ), None
+        items = Items(exchange.body, self.format, self.header_line, plant.streams, plant.conf.limits)
+        return _Streamed(items, self.steps, exchange)
+
+
+@define
+class _Listed:
+    count: int | None
+    branch: Callable[[int], Branch]
+
+    def at(self, place: int | None) -> tuple[Branch, int] | None:
+        index = place or 0
+        return None if index == self.count else (self.branch(index), index + 1)
+
+    def close(self) -> None:
+        pass
+
+
+@define
+class _Streamed:
+    items: Items
+    steps: Step
+    exchange: Exchange
+    count: int | None = None
+
+    def at(self, place: Json) -> tuple[Branch | None, Json] | None:
+        if not (found := self.items.read(place)):
+            return None
+        item, after = found
+        if isinstance(item, BadValue):
+            return (_BadItem(item), self.exchange), after
+        return None if item is BLANK else (self.steps, self.exchange.with_body(item)), after
+
+    def close(self) -> None:
+        self.items.close()
 
 
 @frozen

@@ -1,0 +1,141 @@
+"""CSV as spreadsheets save it: finds the separator and the header, and reads rows as mappings of text."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+from recloser.actors.text_lines import Place, TextLines
+from recloser.actors.values import BadValue, Json
+
+BLANK = object()
+"""Stands for a line that holds no item."""
+
+_SEPARATORS = ",;\t|"
+_SAMPLE_LINES = 50
+_HINT = re.compile(r'"?sep=([^"\r\n])"?\s*')
+_NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")
+_FIX = "set `header_line` to the line that names the columns"
+
+csv.field_size_limit(1 << 30)  # `limits.item_bytes` bounds a row
+
+
+class _Line(NamedTuple):
+    place: Place
+    text: str
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.text.strip(f'{_SEPARATORS}" \r\n')
+
+    @property
+    def separator(self) -> str:
+        """The one that cuts it into most cells. Ask the header: data rows hold decimal commas."""
+        return max(_SEPARATORS, key=re.sub(r'"[^"]*"', "", self.text).count)
+
+    @property
+    def width(self) -> int:
+        return len(_trimmed(next(csv.reader([self.text], delimiter=self.separator, skipinitialspace=True))))
+
+
+def row_reader(lines: TextLines, header_line: int) -> Callable[[TextLines], Json]:
+    """Reads past the header, which is looked for if `header_line` is zero. Raises StopIteration for an empty file."""
+    hint = _HINT.fullmatch(next(lines))
+    lines.begin_item(lines.place if hint else None)
+    header = _given_header(lines, header_line) if header_line else _found_header(lines)
+    separator, number = hint[1] if hint else header.separator, header.place[1] + 1
+    lines.begin_item(header.place)
+    names = _names(_trimmed(_cells(lines, separator)), lines, number)
+    if not header_line:
+        _refuse_doubtful(names, lines, separator, number)
+    return partial(_row, names, separator)
+
+
+def _sample(lines: TextLines, last: int) -> list[_Line]:
+    """Lines that cannot be read are left out: they break the stream when their turn comes."""
+    sample: list[_Line] = []
+    try:
+        while lines.number < last:
+            lines.begin_item(place := lines.place)
+            sample.append(_Line(place, next(lines)))
+    except (BadValue, StopIteration):
+        if all(line.is_blank for line in sample):
+            raise
+    return sample
+
+
+def _given_header(lines: TextLines, number: int) -> _Line:
+    sample = _sample(lines, number)
+    if not sample or sample[-1].place[1] + 1 != number or sample[-1].is_blank:
+        raise lines.broken("`header_line` names this line, which holds no header", number)
+    return sample[-1]
+
+
+def _found_header(lines: TextLines) -> _Line:
+    """The first line, unless it opens a title: lines set apart by a blank one from a wider table."""
+    sample = _sample(lines, _SAMPLE_LINES)
+    blocks = [list(block) for is_blank, block in groupby(sample, lambda line: line.is_blank) if not is_blank]
+    if not blocks:
+        raise lines.broken(f"no header so far; {_FIX}")
+    widest = 0
+    for block in blocks:
+        if widest and block[0].width > widest and len(block) > 1:
+            return block[0]
+        widest = max(widest, *(line.width for line in block))
+        if widest > 2:
+            break
+    return blocks[0][0]
+
+
+def _names(cells: list[str], lines: TextLines, line: int) -> list[str]:
+    names = [cell.strip() or f"column_{number}" for number, cell in enumerate(cells, 1)]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise lines.broken(f"the header has two columns named {twice[0][:80]!r}", line)
+    return names
+
+
+def _refuse_doubtful(names: list[str], lines: TextLines, separator: str, line: int) -> None:
+    """Before any row runs, since under a wrong header every row would be misread."""
+    shown, after = separator.join(names)[:80], lines.place
+    if all(map(_NUMBER.fullmatch, names)):
+        raise lines.broken(f"{shown!r} looks like data, not a header; add a header, or {_FIX}", line)
+    try:
+        following = next((row for row in _sample(lines, line + _SAMPLE_LINES) if not row.is_blank), None)
+    except (BadValue, StopIteration):
+        following = None
+    if following:
+        own = len(_trimmed(next(csv.reader([following.text], delimiter=separator, skipinitialspace=True))))
+        if (width := following.width if len(names) == 1 and following.separator != "|" else own) > len(names):
+            why = f"{shown!r} names {len(names)} column(s), and the next row has {width}; if it is a title, {_FIX}"
+            raise lines.broken(why, line)
+    lines.begin_item(after)
+
+
+def _row(names: list[str], separator: str, lines: TextLines) -> Json:
+    cells = _cells(lines, separator)
+    if not (filled := len(_trimmed(cells))):
+        return BLANK
+    if not filled <= len(names) <= len(cells):
+        why = f"the row has {len(cells)} cell(s), and the header ({separator.join(names)[:80]}) has {len(names)}"
+        return BadValue(why, "bad_row", lines.number)
+    if cells[0] == names[0] and cells[: len(names)] == names and len(names) > 1:
+        return BLANK  # files that were joined, or a header on every page
+    return dict(zip(names, cells, strict=False))
+
+
+def _cells(lines: TextLines, separator: str) -> list[str]:
+    first = lines.number + 1
+    try:
+        return next(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        raise lines.broken(f"not valid CSV ({error}); check the quotes in this row", first) from None
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    end = len(cells)
+    while end and not cells[end - 1].strip():
+        end -= 1
+    return cells[:end]
