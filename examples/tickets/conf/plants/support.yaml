@@ -1,0 +1,1 @@
+# A plant is a tenant. This one takes every default.

@@ -1,0 +1,73 @@
+"""The pages about ports, and the example, do what they say."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from recloser import ok, retryable
+from recloser.actors.breaker_rules import TRANSITIONS
+from recloser.supervision.conf.loader import load
+from recloser.testing import run_route
+
+ROOT = Path(__file__).parents[2]
+TICKETS = ROOT / "examples" / "tickets"
+
+
+def write_files(page, folder):
+    """Writes each block that begins with a file's name, and returns the page."""
+    text = (ROOT / "docs" / page).read_text()
+    for name, content in re.findall(r"```\w+\n# (\S+)\n(.*?)```", text, re.DOTALL):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content)
+    return text
+
+
+def test_the_walk_through_runs_and_its_test_passes(tmp_path):
+    [command] = re.findall(r"```sh\n(.*?)\n```", write_files("writing-a-port.md", tmp_path))
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    ran = subprocess.run(f"{command} --json && pytest -q", shell=True, cwd=tmp_path, env=env, capture_output=True)
+    assert ran.returncode == 0, ran
+    assert json.loads(ran.stdout.splitlines()[0])["body"] == {"score": 0} and b"1 passed" in ran.stdout
+
+
+@pytest.mark.parametrize("page", ["ports.md", "http-port.md", "models.md"])
+def test_a_pages_conf_loads(page, tmp_path, monkeypatch):
+    for name in ("SHOP_TOKEN", "MODEL_KEY"):
+        monkeypatch.setenv(name, "not-a-real-one")
+    write_files(page, tmp_path)
+    assert load(tmp_path).registry.ports
+
+
+def test_the_breakers_table_is_the_one_in_the_code():
+    rows = re.findall(r"^\| (`\w+`|any) \| `(\w+)` \| `(\w+)` \| \S", (ROOT / "docs/ports.md").read_text(), re.M)
+    documented = {
+        (phase, event): then
+        for state, event, then in rows
+        for phase in ("closed", "open", "half_open")
+        if state in ("any", f"`{phase}`")
+    }
+    assert documented == TRANSITIONS
+
+
+def test_the_example_triages_every_ticket():
+    env = {name: value for name, value in os.environ.items() if name != "MODEL_URL"}
+    ran = subprocess.run([sys.executable, TICKETS / "demo.py", "--json"], env=env, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    teams = {case["body"]["ticket"]: case["body"]["team"] for case in map(json.loads, ran.stdout.splitlines())}
+    assert teams == {"T-1": "billing", "T-2": "technical", "T-3": "other"}
+    assert "verified 3 notification" in ran.stderr
+
+
+def test_the_example_marks_a_ticket_that_the_model_could_not_classify(monkeypatch):
+    for name in ("HELPDESK_URL", "MODEL_URL", "WEBHOOK_URL"):
+        monkeypatch.setenv(name, "http://127.0.0.1:9")
+    monkeypatch.setenv("MODEL", "small")
+    monkeypatch.setenv("WEBHOOK_SECRET", "whsec_" + "a" * 32)
+    fakes = {"helpdesk": {"id": "T-1", "text": "Help"}, "classifier": retryable("connect"), "webhook": ok()}
+    case, calls = run_route(TICKETS / "conf", "triage", {"ticket": "T-1"}, fakes)
+    assert (case.degraded, calls[-1].body) == (["unclassified"], {"ticket": "T-1", "team": "other"})
