@@ -27,6 +27,8 @@ class Call:
     payload: bytes = field(repr=False)
     """The body as JSON text. For a side effect, the bytes that were committed."""
     params_json: bytes = field(default=b"{}", repr=False)
+    accepted: bool = field(default=False, init=False)
+    """Set by a port in the worker once its side effect has happened. The deadline then ends the call as `ok`."""
     _parsed: list[Json] | None = field(default=None, init=False, repr=False, eq=False)
 
     @property

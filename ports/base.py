@@ -11,11 +11,11 @@ from thespian.actors import ActorAddress
 
 from recloser.actors import streams
 from recloser.actors.base import PlantActor
-from recloser.actors.calls import Call, Result, crashed, non_retryable, timed_out
+from recloser.actors.calls import Call, Result, crashed, non_retryable, ok, timed_out
 from recloser.actors.envelopes import Abandon, Answer, Attempt, Retire
 from recloser.actors.interrupts import interruptible
 from recloser.actors.plant import Plant, PlantConf
-from recloser.actors.values import BadValue, Json, over_limit, settle
+from recloser.actors.values import BadValue, Json, encode, over_limit, settle
 
 log = logging.getLogger("recloser")
 
@@ -131,14 +131,14 @@ class PortActor(PlantActor):
             stopping.add(task := self._loop.create_task(self.__stop()))
             task.add_done_callback(stopping.discard)
 
-    def __drop(self, call_id: int, answer: Answer | None = None) -> None:
+    def __drop(self, call_id: int, answer: Answer | None = None, *, finished: bool = False) -> None:
         if held := self.__in_hand.pop(call_id, None):
             task, timer, caller = held
             if timer:
                 timer.cancel()
             if answer:
                 self._post(caller, answer)
-            if task and (answer is None or answer.result.kind == "timeout"):
+            if task and not finished:
                 task.cancel()
         if self.__retiring and not self.__in_hand:
             self._exit()
@@ -146,7 +146,8 @@ class PortActor(PlantActor):
     def __overdue(self, attempt: Attempt, due_s: float) -> None:
         deadline_ms = attempt.call.deadline_ms
         starved = (self._loop.time() - due_s) * 1000 > max(50, deadline_ms / 2)  # the worker was busy, not the service
-        self.__drop(attempt.id, Answer(attempt.id, timed_out(deadline_ms), our_fault=starved))
+        result = ok() if attempt.call.accepted else timed_out(deadline_ms)
+        self.__drop(attempt.id, Answer(attempt.id, result, our_fault=starved))
 
     @interruptible
     async def __serve(self, attempt: Attempt) -> None:
@@ -159,7 +160,7 @@ class PortActor(PlantActor):
             if attempt.id not in self.__in_hand:
                 return
             result = failure(error, call, self.__name, self._plant.conf)
-        self.__drop(attempt.id, Answer(attempt.id, result))
+        self.__drop(attempt.id, Answer(attempt.id, result), finished=True)
 
     async def __start(self) -> None:
         """The hook has a task of its own, so that one which outlasts a call's deadline still gets done."""
@@ -217,11 +218,14 @@ def sealed(result: object, call: Call, conf: PlantConf) -> Result:
         if result.kind == "ok" and not call.side_effect:  # a side effect that worked must never look as if it had not
             return non_retryable("bad_reply", f"the reply is {error}", usage=usage)
         body, data = None, b""
-    if conf.scrubber.finds(data):
-        body, data = conf.scrubber.value(body), conf.scrubber.data(data)
     if result.kind == "ok":
-        return Result("ok", body, usage=usage)
-    if len(data) > ERROR_BODY_BYTES:
+        return Result("ok", conf.scrubber.value(body) if conf.scrubber.finds(data) else body, usage=usage)
+    return _bounded_error(evolve(result, body=body, usage=usage), conf)
+
+
+def _bounded_error(result: Result, conf: PlantConf) -> Result:
+    body = conf.scrubber.value(result.body, is_message=True)
+    if len(data := encode(body)) > ERROR_BODY_BYTES:
         body = body[:ERROR_BODY_BYTES] if isinstance(body, str) else data[:ERROR_BODY_BYTES].decode(errors="ignore")
     code, message = (
         conf.scrubber.text(str(text)).encode(errors="replace").decode() for text in (result.code, result.message)
@@ -234,5 +238,4 @@ def sealed(result: object, call: Call, conf: PlantConf) -> Result:
         message=message[:MESSAGE_LENGTH],
         status=int(result.status) % 1000 if result.status else None,
         retry_after_ms=min(wait_ms, 2**50) if wait_ms and wait_ms > 0 else None,
-        usage=usage,
     )

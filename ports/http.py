@@ -79,7 +79,7 @@ class Connection:
     def _pem(self, key: str) -> str:
         path: Path | None = getattr(self, key)
         try:
-            text = path.read_text(errors="replace") if path else ""
+            text = path.read_text("utf-8-sig", errors="replace") if path else ""
         except OSError as error:
             raise Invalid(key, f"cannot read {path}: {error.strerror}") from None
         if path and "-----BEGIN" not in text:
@@ -161,6 +161,7 @@ class HttpPort(PortActor):
                 if not 200 <= reply.status < 300:
                     return await http_client.refusal(reply)
                 if call.side_effect:
+                    call.accepted = True
                     return ok(await self._any_body(reply, give_up_s))
                 return await (self._stream(call, reply) if self.settings.stream else self._json(reply))
         except StepError as error:

@@ -138,7 +138,7 @@ class Rehearsal:
         return copy(value)
 
     def reload(self, conf: str | Path | Conf) -> None:
-        self._take(conf)
+        self._take(conf, self.conf)
         self.loop.run_until_complete(self._run_plants())
 
     def crash(self) -> None:
@@ -160,8 +160,8 @@ class Rehearsal:
         self.loop.run_until_complete(self.loop.shutdown_default_executor())
         self.loop.close()
 
-    def _take(self, conf: str | Path | Conf) -> None:
-        self.conf = conf if isinstance(conf, Conf) else load(Path(conf))
+    def _take(self, conf: str | Path | Conf, earlier: Conf | None = None) -> None:
+        self.conf = conf if isinstance(conf, Conf) else load(Path(conf), earlier)
         if not self.conf.plants:
             raise ValueError("the conf has no plant; add an empty file such as plants/acme.yaml")
         for name in self.ports.keys() - self.conf.registry.ports.keys():

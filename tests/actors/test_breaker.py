@@ -190,17 +190,19 @@ def test_a_timeout_from_a_busy_worker_is_not_held_against_the_service(write):
         assert ({rehearsal.wait(case).reason for case in cases}, state(rehearsal)) == ({"timeout"}, "closed")
 
 
-def test_eight_calls_run_at_once_and_the_node_answers_meanwhile(conf, service, start_node):
+def test_300_calls_run_at_once_with_no_thread_each_and_the_node_answers_meanwhile(conf, service, start_node):
     released = threading.Event()
 
     async def held(_):
         while not released.is_set():
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.1)
 
     service.on("/api", held)
-    node = start_node(conf({"api": service.entry("/api", deadline_ms=60_000)}, CALL))
-    cases = [node.submit("call", {}) for _ in range(8)]
-    until(lambda: len(service.received) == 8)
+    ports = {"api": service.entry("/api", deadline_ms=100_000, max_in_flight=300)}
+    node = start_node(conf(ports, CALL, {"acme": {"max_concurrent_cases": 300}}))
+    cases = [node.submit("call", {}) for _ in range(300)]
+    until(lambda: len(service.received) == 300)
+    assert sum(process.num_threads() for process in node.processes()) < 30 + os.cpu_count()
     assert [row["state"] for row in node.get("/v1/breakers")] == ["closed"]
     released.set()
     assert {node.case(case, wait=30)["state"] for case in cases} == {"terminal"}

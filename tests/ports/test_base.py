@@ -174,6 +174,15 @@ def test_the_deadline_cancels_the_work_and_a_late_answer_runs_nothing(conf):
     assert (run.case.reason, cancelled, run.calls_to("next")) == ("timeout", [1, 2, 3], [])
 
 
+def test_an_accepted_side_effect_is_not_sent_again_for_want_of_its_reply(conf):
+    async def accepting(call):
+        call.accepted = True
+        await asyncio.Future()
+
+    case, calls = run_route(conf(faked("mine", side_effect=True), CALL), "call", {}, {"mine": accepting})
+    assert (case.state, case.body, len(calls)) == ("terminal", None, 1)
+
+
 def test_a_change_to_the_body_is_not_seen_by_the_next_attempt(conf):
     def popping(call):
         last = call.body.pop()

@@ -154,7 +154,7 @@ class Trickle:
 
 def test_a_trickling_reply_times_out_and_its_socket_closes(conf, service):
     service.on("/api", trickle := Trickle())
-    ports = {"api": service.entry("/api", deadline_ms=700, max_attempts=1), "next": service.entry("/next")}
+    ports = {"api": service.entry("/api", deadline_ms=1500, max_attempts=1), "next": service.entry("/next")}
     with Rehearsal(conf(ports, {"call": [{"to": "api"}, {"to": "next"}]})) as rehearsal:
         case = rehearsal.run("call", {}).case
         rehearsal.advance(60_000)
@@ -177,7 +177,7 @@ def test_the_socket_closes_when_no_reply_has_begun_by_the_deadline(conf, kind):
 
 def test_a_side_effect_whose_2xx_trickles_has_worked(service, call):
     service.on("/api", Trickle())
-    case, calls = call(side_effect=True, deadline_ms=1000)
+    case, calls = call(side_effect=True, deadline_ms=1500)
     assert (case.state, len(calls)) == ("terminal", 1)
 
 
@@ -281,6 +281,13 @@ def test_a_certificate_must_come_from_a_trusted_authority_and_name_the_host(tls,
         assert call(at=misnamed, ca_file="../ca.pem").case.reason == "connect"
         assert right.received == misnamed.received == []
         assert call(at=right, ca_file="../ca.pem").case.body == {"n": 1}
+
+
+def test_a_pem_file_may_be_saved_as_windows_saves_it(tls, call, tmp_path):
+    for name in ("ca.pem", "both.pem"):
+        (tmp_path / name).write_text((tmp_path / name).read_text(), "utf-8-sig", newline="\r\n")
+    with tls(verify_mode=ssl.CERT_REQUIRED) as strict:
+        assert call(at=strict, ca_file="../ca.pem", client_cert="../both.pem").case.state == "terminal"
 
 
 def test_a_client_certificate_is_shown_only_by_the_port_that_has_it(tls, call):

@@ -244,11 +244,11 @@ def test_a_rate_limit_is_waited_out(model, headers, wait_ms):
 def test_a_key_that_the_service_echoes_is_nowhere(model, start_node):
     model.fails(401, {"message": f"Incorrect API key provided: {KEY}"})
     node = start_node(model.conf())
-    case = node.submit("ask", "text", wait=30)
+    shown = node.cli("submit", "-", "--route", "ask", "--wait", "--json", stdin="{}")
     alerts = json.dumps(node.get("/v1/alerts"))
     node.stop()
-    assert "provided: [secret]" in alerts
-    assert KEY not in json.dumps(case) + alerts + node.log
+    assert "provided: [secret]" in shown.stdout and "provided: [secret]" in alerts
+    assert KEY not in shown.stdout + shown.stderr + alerts + node.log
     for path in filter(lambda path: path.is_file(), node.data.rglob("*")):
         with path.open("rb") as file:
             assert KEY.encode() not in file.read(8 << 20), path

@@ -121,3 +121,10 @@ def test_a_reload_reaches_an_isolated_port_and_stops_its_old_process(node):
     for pid in (before["pid"], later["pid"]):
         until(lambda pid=pid: has_ended(pid))
         assert (node.conf / f"stopped-{pid}").exists()
+
+
+def test_a_built_in_port_can_be_isolated_too(conf, service, start_node):
+    entry = service.entry("/echo", isolation="process", deadline_ms=30_000)
+    node = start_node(conf({"web": entry}, {"web": [{"to": "web"}]}))
+    assert call(node, "web")["body"] == "fine"
+    assert node.actor("port/web")["pid"] != node.actor("worker-0")["pid"]
