@@ -75,6 +75,10 @@ class BreakerAgainstAPlainModel(RuleBasedStateMachine):
     def phases_agree(self):
         assert rules.at(self.circuit, self.policy, self.now_ms).phase == self.phase
 
+    @invariant()
+    def the_window_holds_the_latest_results(self):
+        assert self.circuit.recent.bit_count() == sum(self.failed[-self.policy.window :])
+
 
 TestBreaker = BreakerAgainstAPlainModel.TestCase
 TestBreaker.settings = settings(max_examples=150, stateful_step_count=40)

@@ -244,7 +244,7 @@ def test_a_rate_limit_is_waited_out(model, headers, wait_ms):
 def test_a_key_that_the_service_echoes_is_nowhere(model, start_node):
     model.fails(401, {"message": f"Incorrect API key provided: {KEY}"})
     node = start_node(model.conf())
-    shown = node.cli("submit", "-", "--route", "ask", "--wait", "--json", stdin="{}")
+    shown = node.cli("submit", "-", "--route", "ask", "--plant", "acme", "--wait", "--json", stdin="{}")
     alerts = json.dumps(node.get("/v1/alerts"))
     node.stop()
     assert "provided: [secret]" in shown.stdout and "provided: [secret]" in alerts
