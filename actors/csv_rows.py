@@ -38,7 +38,10 @@ class _Line(NamedTuple):
 
     @property
     def width(self) -> int:
-        return len(_trimmed(next(csv.reader([self.text], delimiter=self.separator, skipinitialspace=True))))
+        return len(_trimmed(self.cells(self.separator)))
+
+    def cells(self, separator: str) -> list[str]:
+        return next(csv.reader([self.text], delimiter=separator, skipinitialspace=True))
 
 
 def row_reader(lines: TextLines, header_line: int) -> Callable[[TextLines], Json]:
@@ -107,8 +110,9 @@ def _refuse_doubtful(names: list[str], lines: TextLines, separator: str, line: i
     except (BadValue, StopIteration):
         following = None
     if following:
-        own = len(_trimmed(next(csv.reader([following.text], delimiter=separator, skipinitialspace=True))))
-        if (width := following.width if len(names) == 1 and following.separator != "|" else own) > len(names):
+        cells = following.cells(separator)
+        fits = 1 < len(names) <= len(cells)
+        if (width := max(len(_trimmed(cells)), 0 if fits else following.width)) > len(names):
             why = f"{shown!r} names {len(names)} column(s), and the next row has {width}; if it is a title, {_FIX}"
             raise lines.broken(why, line)
     lines.begin_item(after)

@@ -1,6 +1,7 @@
 """The lines of a UTF-8 file, with places that can be stored and returned to."""
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 from typing import IO, TypeAlias
 
@@ -10,6 +11,7 @@ Place: TypeAlias = Sequence[int]
 """How many bytes, and how many lines, come before it."""
 
 _LINE_END_BYTES = 2
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class TextLines(Iterator[str]):
@@ -36,12 +38,9 @@ class TextLines(Iterator[str]):
         if not (line := self._file.readline(self._item_bytes + _LINE_END_BYTES + 1)):
             raise StopIteration
         self.number += 1
-        try:
-            self._offset += len(line.encode())
-        except UnicodeError:
-            raise self._not_text() from None
-        if "\0" in line:
-            raise self._not_text()
+        self._offset += len(line.encode(errors="surrogateescape"))
+        if "\0" in line or (not line.isascii() and _UNDECODED.search(line)):
+            raise self.broken("not UTF-8 text; save the file as UTF-8")
         if self._offset - self._item_offset > self._item_bytes + _LINE_END_BYTES:
             error = over_limit("item_bytes", self._item_bytes)
             raise BadValue(f"the item is {error}", error.code, self.number)
@@ -52,6 +51,3 @@ class TextLines(Iterator[str]):
 
     def close(self) -> None:
         self._file.close()
-
-    def _not_text(self) -> BadValue:
-        return self.broken("not UTF-8 text; save the file as UTF-8")

@@ -7,15 +7,16 @@ from contextlib import suppress
 from functools import partial
 from random import Random
 
+from attrs import evolve
+
 from recloser import non_retryable, ok, retryable
 from recloser.actors.values import digest
 from recloser.ports.store.plant import LmdbPlantStore
-from recloser.supervision.conf.loader import build
-from recloser.supervision.conf.sources import Sources
+from recloser.supervision.conf.loader import build, load
 from recloser.testing import Rehearsal
 from tests.actors.segments.random_routes.examples import PORTS, TTL_MS, Generator, World, written
 from tests.actors.segments.random_routes.model import EFFECT, TICK_MS, End, Model, Undecidable, text
-from tests.harness.confs import faked
+from tests.harness.confs import faked, write_conf
 
 BATCH = 50
 MOST_CALLS = 20
@@ -54,11 +55,11 @@ class Example:
 
 def try_seeds(seeds, folder):
     """Raises an AssertionError at the first run that breaks a rule. Returns counts of what the runs went through."""
-    seen = Counter()
+    seen, sources = Counter(), load(write_conf(folder, **REGISTRY)).sources
     for first in range(0, len(seeds), BATCH):
         examples = [Example(seed) for seed in seeds[first : first + BATCH]]
         routes = {example.name: written(example.route) for example in examples}
-        with Rehearsal(build(Sources(str(folder), REGISTRY, {"acme": {}}, routes, []))) as rehearsal:
+        with Rehearsal(build(evolve(sources, routes=routes))) as rehearsal:
             for example in examples:
                 commits = Trial(rehearsal, example, "whole", seen).run(None)
                 Trial(rehearsal, example, "cut", seen).run(example.random.randint(1, max(1, commits - 1)))
