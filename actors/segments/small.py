@@ -87,8 +87,12 @@ class Process(Step):
     name: str
     function: Callable[[Exchange], object]
 
-    @interruptible
     async def run(self, exchange: Exchange, scope: Scope, path: str) -> Outcome:
+        witness, work = scope.run.plant.host.witness, self._run(exchange, scope)
+        return await (witness.watch(scope.run.case.id, work) if witness else work)
+
+    @interruptible
+    async def _run(self, exchange: Exchange, scope: Scope) -> Outcome:
         origin = exchange.origin
         try:
             body, variables, headers, plant = copy([exchange.body, exchange.vars, origin.headers, origin.plant])

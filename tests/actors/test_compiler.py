@@ -153,7 +153,25 @@ def test_a_routes_version_covers_its_sub_routes_and_it_compiles_again_from_its_s
     assert recompile(second.source).outline == second.outline
 
 
-WORDS = st.sampled_from([*_KINDS, *"into expression key ttl_ms on_miss catch when format allow body main lookup".split()])
+WORDS = st.sampled_from(
+    [
+        *_KINDS,
+        *[
+            "into",
+            "expression",
+            "key",
+            "ttl_ms",
+            "on_miss",
+            "catch",
+            "when",
+            "format",
+            "allow",
+            "body",
+            "main",
+            "lookup",
+        ],
+    ]
+)
 ANYTHING = st.recursive(
     WORDS | st.none() | st.booleans() | st.integers(-2, 2) | st.text("ab.[]`'!&@*\"", max_size=5),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=3),

@@ -109,7 +109,9 @@ def test_a_null_in_the_key_fails(play, key):
 
 
 def test_unlike_keys_and_unlike_plants_never_share_an_entry_or_a_miss(stage):
-    rehearsal = stage([cache(to("a"))], {"a": after(500, lambda call: ok([call.plant_id, call.body]))}, plants=["a", "a:b"])
+    rehearsal = stage(
+        [cache(to("a"))], {"a": after(500, lambda call: ok([call.plant_id, call.body]))}, plants=["a", "a:b"]
+    )
     bodies = ["", "x" * 512, "x" * 10_000, "🔌", "../x", "b:c", "c", 1, "1", [1], ["b", "c"]]
     asked = [[plant, body] for plant in ("a", "a:b") for body in bodies]
     for _ in range(2):
@@ -188,11 +190,18 @@ def test_a_follower_gets_the_leaders_stop_and_its_marks_but_nothing_else_of_its_
     rehearsal = stage([own, cache([*to("a"), {"degrade": "shared"}, {"stop": "gone"}], "'k'")], {"a": after(100)})
     cases = [rehearsal.submit("main", name) for name in ("leader", "follower")]
     follower = rehearsal.wait(cases[1])
-    assert (follower.reason, follower.body, follower.degraded, len(rehearsal.calls)) == ("gone", "follower", ["shared"], 1)
+    assert (follower.reason, follower.body, follower.degraded, len(rehearsal.calls)) == (
+        "gone",
+        "follower",
+        ["shared"],
+        1,
+    )
 
 
 def test_branches_of_one_case_share_a_miss_and_are_suspended_together(stage):
-    steps = [{"split": {"expression": "body", "parallel": True, "aggregation": "collect_all", "steps": [cache(to("a"))]}}]
+    steps = [
+        {"split": {"expression": "body", "parallel": True, "aggregation": "collect_all", "steps": [cache(to("a"))]}}
+    ]
     rehearsal = stage(steps, {"a": busy_then(ok("new"))})
     case = rehearsal.submit("main", ["k"] * 5)
     assert rehearsal.wait(case, 1).state == "retry_wait"

@@ -22,7 +22,15 @@ def test_a_parallel_split_resumed_with_delays_reversed_keeps_results_with_items_
     catches = [{"codes": [f"bad_{n}"], "steps": [{"set_body": f"'caught {n}'"}]} for n in (1, 4)]
     kept = split(to("a"), parallel=True, min_success=1) | {"into": "kept"}
     caught = {"do_try": {"steps": [split(to("a"), parallel=True)], "catch": catches}}
-    steps = [{"multicast": {"parallel": True, "aggregation": "collect_all", "steps": [{"steps": [kept, {"set_body": "vars.kept"}]}, caught]}}]
+    steps = [
+        {
+            "multicast": {
+                "parallel": True,
+                "aggregation": "collect_all",
+                "steps": [{"steps": [kept, {"set_body": "vars.kept"}]}, caught],
+            }
+        }
+    ]
     rehearsal = stage(steps, {"a": after(lambda call: 100 * call.body + 10, reply)})
     case = rehearsal.submit("main", list(range(6)))
     rehearsal.advance(250)

@@ -69,7 +69,11 @@ def test_an_expression_that_cannot_be_worked_out_fails_its_step(play, expression
 
 
 def test_state_is_per_plant_and_a_null_removes_it(stage):
-    steps = [{"state_get": "'k'", "into": "old"}, {"state_put": {"key": "'k'", "value": "body"}}, {"set_body": "vars.old"}]
+    steps = [
+        {"state_get": "'k'", "into": "old"},
+        {"state_put": {"key": "'k'", "value": "body"}},
+        {"set_body": "vars.old"},
+    ]
     rehearsal = stage(steps, plants=["one", "two"])
     asked = [("one", 1), ("two", 2), ("one", None), ("one", 3), ("two", 4)]
     assert [rehearsal.run("main", body, plant=plant).case.body for plant, body in asked] == [None, None, 1, None, 2]

@@ -44,7 +44,9 @@ def test_lines_are_text_without_their_endings(stream):
 
 
 @pytest.mark.parametrize(
-    ("rest", "code"), [(b"caf\xe9\n5\n", "bad_stream"), (b"9" * 200 + b"\n5\n", "limit_item_bytes")], ids=["text", "size"]
+    ("rest", "code"),
+    [(b"caf\xe9\n5\n", "bad_stream"), (b"9" * 200 + b"\n5\n", "limit_item_bytes")],
+    ids=["text", "size"],
 )
 def test_a_stream_that_breaks_after_three_items_is_failed_whatever_min_success(stream, rest, code):
     case, items = stream("ndjson", b"1\n2\n3\n" + rest, min_success=1, limits={"item_bytes": 100})
@@ -123,7 +125,11 @@ def test_a_row_of_many_lines_is_bounded_as_one_item(stream):
 
 @pytest.mark.parametrize(
     ("body", "code"),
-    [([1], "not_a_stream"), ({"$stream": "../admin.token"}, "not_a_stream"), ({"$stream": f"{'0' * 32}.{'0' * 16}"}, "stream_lost")],
+    [
+        ([1], "not_a_stream"),
+        ({"$stream": "../admin.token"}, "not_a_stream"),
+        ({"$stream": f"{'0' * 32}.{'0' * 16}"}, "stream_lost"),
+    ],
 )
 def test_a_body_that_is_no_stream_fails(play, body, code):
     assert play([{"streaming_split": {"format": "lines", "steps": []}}], body=body).case.reason == code

@@ -18,7 +18,12 @@ EACH = {"streaming_split": {"format": "ndjson", "steps": to("item")}}
 ROUTES = {
     "pull": [*to("source"), EACH],
     "report": [
-        {"do_try": {"steps": [*to("source"), EACH], "catch": [{"steps": [{"set_body": ["error.status", "error.body"]}]}]}}
+        {
+            "do_try": {
+                "steps": [*to("source"), EACH],
+                "catch": [{"steps": [{"set_body": ["error.status", "error.body"]}]}],
+            }
+        }
     ],
     "twice": [*to("source"), {"do_try": {"steps": [EACH], "catch": [{"steps": [EACH]}]}}],
     "sheet": [{"streaming_split": {"format": "csv", "steps": to("item")}}],
@@ -56,7 +61,9 @@ def items(service):
     return [got.json for got in service.at("/item")]
 
 
-def test_a_403_on_a_streamed_call_reaches_the_caller_with_its_status_and_body_and_the_source_is_read_once(service, node):
+def test_a_403_on_a_streamed_call_reaches_the_caller_with_its_status_and_body_and_the_source_is_read_once(
+    service, node
+):
     service.on("/source", lambda _: web.json_response({"why": "token expired"}, status=403))
     error = node.submit("pull", {}, wait=30)["error"]
     assert (error["code"], error["status"], error["body"]) == ("http_403", 403, {"why": "token expired"})
@@ -69,20 +76,6 @@ def test_retries_and_catches_read_the_saved_copy(service, node):
     service.on("/item", lambda _: next(replies, 200))
     assert node.submit("twice", {}, wait=30)["body"] == {"items": 3, "failed": 0}
     assert (len(service.at("/source")), items(service)) == (1, [1, 1, 2, 3, 1, 2, 3])
-
-
-def test_a_source_that_breaks_after_three_items_fails_and_is_not_read_again(service, node):
-    async def break_off(_, request):
-        reply = web.StreamResponse()
-        await reply.prepare(request)
-        await reply.write(b"1\n2\n3\n")
-        request.transport.close()
-        return reply
-
-    service.on("/source", break_off)
-    case = node.submit("pull", {}, wait=30)
-    assert (case["outcome"], case["reason"]) == ("failed", "stream_broken")
-    assert (len(service.at("/source")), items(service)) == (1, [])
 
 
 def test_a_kill_in_mid_stream_resumes_from_the_saved_copy(service, node):

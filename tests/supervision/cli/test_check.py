@@ -53,7 +53,12 @@ def test_mistakes_as_json(check):
     report = json.loads(done.stdout)
     assert (done.exit_code, report["ok"], len(report["mistakes"])) == (2, False, 4)
     message = "unknown port `lokup`; did you mean `lookup`?"
-    assert report["mistakes"][1] == {"file": "routes/main.yaml", "line": 3, "at": ["steps", 0, "to"], "message": message}
+    assert report["mistakes"][1] == {
+        "file": "routes/main.yaml",
+        "line": 3,
+        "at": ["steps", 0, "to"],
+        "message": message,
+    }
 
 
 def test_a_sound_conf_is_summed_up(check):
