@@ -12,7 +12,6 @@ from recloser.ports.decision.checks import amount, filled, parsed_by, positive, 
 
 DAY_MINUTES = 1440
 MIN_CONFIDENCE = 0.5
-STATE_TTL_MS = 1000
 STALENESS_HARD_LIMIT_MS = 86_400_000
 
 
@@ -92,7 +91,7 @@ class PlantSettings:
     watch_rules: tuple[WatchRule, ...] = ()
     one_family_mode: bool = False
     min_confidence: float = field(default=MIN_CONFIDENCE, validator=share)
-    state_ttl_ms: int = field(default=STATE_TTL_MS, validator=within(1, 10**12))
+    state_ttl_ms: int | None = field(default=None, validator=within(1, 10**12))
     staleness_hard_limit_ms: int = field(default=STALENESS_HARD_LIMIT_MS, validator=within(1, 10**12))
 
     def __attrs_post_init__(self) -> None:
