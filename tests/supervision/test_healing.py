@@ -61,7 +61,9 @@ def gate(service):
 
 def own(conf, kind, plants=("acme",), **registry):
     ports = {"own": {"type": f"own_ports:{kind}", "deadline_ms": 600_000}}
-    return conf(ports, {"r": [{"to": "own"}], "plain": [{"set_body": "body"}]}, plants, {"own_ports.py": OWN_PORTS}, **registry)
+    return conf(
+        ports, {"r": [{"to": "own"}], "plain": [{"set_body": "body"}]}, plants, {"own_ports.py": OWN_PORTS}, **registry
+    )
 
 
 def held(conf, service, plants=("acme",), **registry):
