@@ -6,7 +6,7 @@ import logging
 
 from thespian.actors import ActorAddress
 
-from recloser.actors import lines
+from recloser.actors import effects, lines
 from recloser.actors.alerts import raise_alert
 from recloser.actors.base import PlantActor
 from recloser.actors.breaker import PORT_DOWN
@@ -222,6 +222,8 @@ class CaseRunner(PlantActor):
         plant = self._plant
         assert case.state in FINAL
         was_waiting = case.parked or case.unsettled
+        if case.unsettled:
+            effects.count_as_sent(plant, case)
         case.rank, case.due_ms, case.waits_on, case.waiting, case.parked, case.unsettled = 0, 0, [], "", False, []
         case.finished_ms = plant.host.clock.wall_ms()
         plant.store.cases.save(case)

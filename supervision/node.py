@@ -256,7 +256,7 @@ class NodeSupervisor(ProcessActor):
 
     def _do_reload(self) -> Json:
         try:
-            conf = load(Path(self._boot.conf.sources.folder))
+            conf = load(Path(self._boot.conf.sources.folder), self._boot.conf)
         except ConfError as error:
             mistakes = [str(mistake) for mistake in error.mistakes]
             raise Refusal(422, "bad_conf", "the conf is refused, and nothing has changed", mistakes=mistakes) from None

@@ -7,9 +7,11 @@ from functools import partial
 from recloser.actors.envelopes import Ask
 from recloser.actors.interrupts import Watchdog
 from recloser.actors.plant import Host
+from recloser.actors.surveys import SURVEYS
 from recloser.actors.values import Json, encode
 from recloser.ports.store.committer import Committer
 from recloser.ports.store.plant import LmdbPlantStore, plants_in
+from recloser.supervision import traces
 from recloser.supervision.conf.loader import absent_plant
 from recloser.supervision.estate import Estate
 from recloser.supervision.frames import Announce, Drain, Gone, Request, Response, Spawned
@@ -33,6 +35,7 @@ class Worker(LoopProcess):
         if witness := self.given["witness"]:
             host.witness, host.suspects.accused = witness, witness.testify()
             self.loop.call_later(CAREFUL_S, setattr, host, "witness", None)
+        self._flush_traces = traces.install(host)
         self._estate = Estate(host, settings.supervision)
         self._watchdog = Watchdog()
         for number, shard in self._shards.items():
@@ -81,7 +84,11 @@ class Worker(LoopProcess):
         if ask.operation == "health":
             return ask.reply(200, {"shards_down": [shard.name for shard in self._shards.values() if shard.down]})
         wanted = arguments.pop("plants", None)
-        names = [name for name in (estate.plants if wanted is None else wanted) if name in estate.plants]
+        names = [name for name in (estate.plants if wanted is None else dict.fromkeys(wanted)) if name in estate.plants]
+        if survey := SURVEYS.get(ask.operation):
+            answer = survey([estate.plants[name] for name in names], **arguments)
+            await asyncio.gather(*(shard.synced() for shard in self._shards.values()), return_exceptions=True)
+            return ask.reply(200, answer)
         replies = await asyncio.gather(*(estate.ask(name, ask.operation, **arguments) for name in names))
         found = {name: value for name, (status, value) in zip(names, replies, strict=True) if status == 200}
         if ask.operation == "tree":
@@ -108,4 +115,5 @@ class Worker(LoopProcess):
         await self._estate.drain(within_ms)
         while not self._processes.all_gone:  # the node supervisor bounds this
             await asyncio.sleep(0.005)
+        await self._flush_traces()
         await self.leave()

@@ -21,7 +21,7 @@ T = TypeVar("T")
 Batch = dict[bytes, bytes | None]
 
 MAP_BYTES = 256 << 30
-PROBE_EVERY_S = 0.5
+PROBE_EVERY_S = 0.25
 
 _PROBE_KEYS = [b"\0probe" + number.to_bytes(1) for number in range(256)]
 _PROBE_PAGE = bytes(3000)
@@ -220,6 +220,8 @@ class Shard:
     def _probe(self) -> None:
         self._probe_due = False
         if self.down not in ("", "closed"):
+            if self._purpose == "probe":  # the pages that one commit frees can be used only after the next
+                self._pending[_PROBE_KEYS[0]] = pack(self.commits)
             self._committer.want(self, awaited=True)
 
     def _mend(self) -> None:

@@ -155,3 +155,10 @@ def test_a_routes_own_key_is_sent_once_and_with_one_body(rehearsal):
 def test_a_success_that_cannot_be_stored_is_not_sent_again(rehearsal, reply):
     case, calls = run(rehearsal, reply)
     assert (case.state, case.body, len(calls)) == ("terminal", None, 1)
+
+
+def test_a_forced_cancel_counts_as_sent(rehearsal):
+    case = run(rehearsal, hang, "keyed", {"id": 1}).case
+    rehearsal.ask("cancel", case_id=case.case_id, force=True)
+    again, calls = run(rehearsal, FINE, "keyed", {"id": 1})
+    assert (again.state, calls) == ("terminal", [])

@@ -1,7 +1,6 @@
 """Supervision at each level, with real processes."""
 
 import asyncio
-import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -53,7 +52,7 @@ def gate(service):
     async def held(got):
         while not opened.is_set():
             await asyncio.sleep(0.01)
-        return got.json
+        return {"n": got.json}
 
     service.on("/held", held)
     return opened
@@ -91,6 +90,10 @@ def running(node, path, other_than=None):
 def replace(node, path, with_signal=signal.SIGKILL):
     (process := running(node, path)).send_signal(with_signal)
     return running(node, path, other_than=process)
+
+
+def logger_of(supervisor):
+    return next(child for child in supervisor.parent().children() if child != supervisor)
 
 
 def states(node, cases):
@@ -176,9 +179,14 @@ def test_the_launcher_rebuilds_the_node_with_the_conf_of_the_last_reload(conf, s
     (node.conf / "routes/plain.yaml").write_text("steps: [{set_body: \"'reloaded'\"}]")
     node.post("/v1/reload")
     (node.conf / "routes/plain.yaml").write_text("steps: [{set_body: \"'half edited'\"}]")
-    for harm in (psutil.Process.kill, lambda supervisor: supervisor.parent().kill(), psutil.Process.suspend):
-        family = node.processes()[1:]
-        harm(supervisor := running(node, "node"))
+    for harm in (
+        psutil.Process.kill,
+        lambda s: s.parent().kill(),
+        lambda s: logger_of(s).kill(),
+        psutil.Process.suspend,
+    ):
+        supervisor, family = running(node, "node"), node.processes()[1:]
+        harm(supervisor)
         running(node, "node", other_than=supervisor)
         assert not any(map(is_alive, family))
     assert node.events("alert: the node supervisor died")
@@ -188,12 +196,11 @@ def test_the_launcher_rebuilds_the_node_with_the_conf_of_the_last_reload(conf, s
     until(lambda: not alerts(node))
 
 
-def test_the_node_needs_neither_thespians_logger_nor_a_waking_admin(conf, service, start_node):
+def test_a_frozen_admin_and_logger_hold_nothing_up(conf, service, start_node):
     node = start_node(held(conf, service))
-    admin = (supervisor := running(node, "node")).parent()
-    next(child for child in admin.children() if child != supervisor).kill()
-    replace(node, "worker-0")
-    admin.suspend()
+    supervisor = running(node, "node")
+    logger_of(supervisor).suspend()
+    supervisor.parent().suspend()
     replace(node, "worker-0")
     assert node.submit("plain", 1, wait=30)["state"] == "terminal"
     assert running(node, "node") == supervisor
@@ -210,13 +217,13 @@ def test_a_node_over_its_budget_is_held_down_and_can_still_be_stopped(conf, serv
 
 @pytest.mark.parametrize("nth", range(1, 6))
 def test_a_kill_of_each_process_as_it_is_born_is_survived(conf, service, start_node, nth):
-    node = start_node(held(conf, service, supervision={"within_ms": 1}))
+    node = start_node(held(conf, service, supervision={"within_ms": 1, "heartbeat_timeout_ms": 1000}))
     known = set(node.processes())
     running(node, "node").kill()
-    while len(born := sorted({p.pid for p in set(node.processes()) - known if is_alive(p)})) < nth:
+    while len(born := sorted(filter(is_alive, set(node.processes()) - known), key=lambda p: p.pid)) < nth:
         pass
-    with suppress(ProcessLookupError):
-        os.kill(born[nth - 1], signal.SIGKILL)
+    with suppress(psutil.NoSuchProcess):
+        born[nth - 1].kill()
 
     def serves():
         with suppress(OSError):
@@ -246,7 +253,7 @@ def test_a_drain_cancels_nothing_and_a_kill_during_recovery_loses_nothing(conf, 
     node.start().kill()
     gate.set()
     assert states(node.start(), cases) == ["terminal"] * 5
-    assert sorted(got.json for got in service.at("/sink")) == list(range(5))
+    assert sorted(got.json["n"] for got in service.at("/sink")) == list(range(5))
 
 
 def test_a_drain_lets_running_cases_finish(conf, service, gate, start_node):
