@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+from contextlib import suppress
 
 from thespian.actors import ActorAddress
 
@@ -223,7 +224,8 @@ class CaseRunner(PlantActor):
         assert case.state in FINAL
         was_waiting = case.parked or case.unsettled
         if case.unsettled:
-            effects.count_as_sent(plant, case)
+            with suppress(Damaged):  # which may be why it is cancelled
+                effects.count_as_sent(plant, case)
         case.rank, case.due_ms, case.waits_on, case.waiting, case.parked, case.unsettled = 0, 0, [], "", False, []
         case.finished_ms = plant.host.clock.wall_ms()
         plant.store.cases.save(case)
