@@ -4,8 +4,9 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice, pairwise, tee
 from typing import NamedTuple
 
 from recloser.actors.text_lines import Place, TextLines
@@ -16,7 +17,9 @@ BLANK = object()
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES = 50
-_HINT = re.compile(r'"?sep=([^"\r\n])"?\s*')
+_TITLE_LINES, _TITLE_CELLS = 10, 2
+_QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
+_HINT = re.compile(r'"?sep=([^"\r\n ])"?\s*')
 _NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")
 _FIX = "set `header_line` to the line that names the columns"
 
@@ -34,11 +37,15 @@ class _Line(NamedTuple):
     @property
     def separator(self) -> str:
         """The one that cuts it into most cells. Ask the header: data rows hold decimal commas."""
-        return max(_SEPARATORS, key=re.sub(r'"[^"]*"', "", self.text).count)
+        return max(_SEPARATORS, key=_QUOTED.sub("", self.text).count)
 
     @property
     def width(self) -> int:
         return len(_trimmed(self.cells(self.separator)))
+
+    @property
+    def has_number(self) -> bool:
+        return any(_NUMBER.fullmatch(cell) for cell in self.cells(self.separator))
 
     def cells(self, separator: str) -> list[str]:
         return next(csv.reader([self.text], delimiter=separator, skipinitialspace=True))
@@ -83,13 +90,16 @@ def _found_header(lines: TextLines) -> _Line:
     blocks = [list(block) for is_blank, block in groupby(sample, lambda line: line.is_blank) if not is_blank]
     if not blocks:
         raise lines.broken(f"no header so far; {_FIX}")
-    widest = 0
-    for block in blocks:
-        if widest and block[0].width > widest and len(block) > 1:
-            return block[0]
-        widest = max(widest, *(line.width for line in block))
-        if widest > 2:
-            break
+    title: list[_Line] = []
+    for above, (first, *rest) in pairwise(blocks):
+        title += above
+        widest = max(line.width for line in title)
+        if len(title) > _TITLE_LINES or not rest or first.has_number:
+            continue
+        if widest <= _TITLE_CELLS and widest < first.width:
+            return first
+        if widest <= first.width and rest[0].has_number:
+            raise lines.broken(f"this line or an earlier one could be the header; {_FIX}", first.place[1] + 1)
     return blocks[0][0]
 
 
@@ -105,16 +115,17 @@ def _refuse_doubtful(names: list[str], lines: TextLines, separator: str, line: i
     shown, after = separator.join(names)[:80], lines.place
     if all(map(_NUMBER.fullmatch, names)):
         raise lines.broken(f"{shown!r} looks like data, not a header; add a header, or {_FIX}", line)
-    try:
-        following = next((row for row in _sample(lines, line + _SAMPLE_LINES) if not row.is_blank), None)
-    except (BadValue, StopIteration):
-        following = None
-    if following:
-        cells = following.cells(separator)
-        fits = 1 < len(names) <= len(cells)
-        if (width := max(len(_trimmed(cells)), 0 if fits else following.width)) > len(names):
-            why = f"{shown!r} names {len(names)} column(s), and the next row has {width}; if it is a title, {_FIX}"
-            raise lines.broken(why, line)
+    widths = []
+    with suppress(BadValue, StopIteration):
+        for row in _sample(lines, line + _SAMPLE_LINES):
+            if not row.is_blank:
+                cells = row.cells(separator)
+                widths.append(max(len(_trimmed(cells)), 0 if 1 < len(names) <= len(cells) else row.width))
+            if row.text.count('"') % 2:  # from here on a line may not be a row
+                break
+    if widths and (width := max(widths[0], min(widths[-2:]))) > len(names):
+        why = f"{shown!r} names {len(names)} column(s), and rows below it have {width}; if it is a title, {_FIX}"
+        raise lines.broken(why, line)
     lines.begin_item(after)
 
 
@@ -131,11 +142,15 @@ def _row(names: list[str], separator: str, lines: TextLines) -> Json:
 
 
 def _cells(lines: TextLines, separator: str) -> list[str]:
-    first = lines.number + 1
+    """Spaces around a value are dropped, unless they are inside its quotes."""
+    first, (parsed, again) = lines.number + 1, tee(lines)
     try:
-        return next(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+        cells = next(csv.reader(parsed, delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error as error:
         raise lines.broken(f"not valid CSV ({error}); check the quotes in this row", first) from None
+    text = "".join(islice(again, lines.number + 1 - first))
+    quoted = {found.replace('""', '"') for found in _QUOTED.findall(text)}
+    return [cell if cell in quoted else cell.strip(" ") for cell in cells]
 
 
 def _trimmed(cells: list[str]) -> list[str]:

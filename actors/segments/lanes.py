@@ -140,10 +140,10 @@ class Lanes:
             self._fan_in.break_off(error.error)
             return None
         index, branch = self._next, found[0]
-        if index >= self._owed and self._branches.count is None and self._timeout and self._timeout.expired:
-            self._fan_in.break_off(_TIMED_OUT)  # counting the rest could take as long as running it
-            return None
         if branch:
+            if index >= self._owed and self._branches.count is None and self._timeout and self._timeout.expired:
+                self._fan_in.break_off(_TIMED_OUT)  # counting the rest could take as long as running it
+                return None
             self._unfinished[index], self._next = self._place, index + 1
         self._place = found[1]
         return index, branch

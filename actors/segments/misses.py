@@ -9,13 +9,14 @@ from attrs import Factory, define
 from recloser.actors.cases import FINAL
 from recloser.actors.outcomes import Outcome, flattened
 from recloser.actors.run import Run, Scope, Wait
+from recloser.actors.store import Damaged
 from recloser.actors.values import Json
 
 SHARED = "&"
 GRACE_MS = 500
 """How long after its due time a suspended leader may take to come back, before another case leads in its place."""
 
-Step = tuple[str, str]
+Spot = tuple[str, str]
 """A case's id, and a path in its route."""
 
 
@@ -24,11 +25,11 @@ class Miss:
     """One run of `on_miss`, which others with the same key wait for."""
 
     key: bytes
-    leader: Step
+    leader: Spot
     asleep: Wait | None = None
     """While the leader is suspended, the wait that its followers take."""
     waiters: "set[asyncio.Future[Json]]" = Factory(set)
-    sleepers: set[Step] = Factory(set)
+    sleepers: set[Spot] = Factory(set)
     """Followers that may be suspended too, and so are answered through their journals."""
     needs: "list[Miss]" = Factory(list)
     """The misses that this one runs or waits for."""
@@ -43,7 +44,7 @@ class Miss:
         data = flattened(outcome)
         self._release(data)
         for case_id, path in self.sleepers:
-            if (case := run.plant.live_case(case_id)) and case.state not in FINAL:
+            if _is_open(case_id, run):
                 run.plant.store.journal.write(case_id, path + SHARED, "cache_shared", data)
 
     def leave(self, run: Run) -> None:
@@ -71,7 +72,11 @@ class Miss:
 def to_follow(key: bytes, scope: Scope) -> Miss | None:
     misses = scope.run.plant.misses
     miss = misses.get(key)
-    if miss and miss.asleep and miss.asleep.due_ms <= scope.run.clock.now_ms():
+    if (
+        miss
+        and miss.asleep
+        and (miss.asleep.due_ms <= scope.run.clock.now_ms() or not _is_open(miss.leader[0], scope.run))
+    ):
         del misses[key]
         return None
     # Waiting for a miss that needs ours would be waiting for ourselves.
@@ -115,3 +120,11 @@ def _needing(miss: Miss, scope: Scope) -> Iterator[None]:
         yield
     finally:
         outer.remove(miss)
+
+
+def _is_open(case_id: str, run: Run) -> bool:
+    try:
+        case = run.plant.live_case(case_id)
+    except Damaged:
+        return False
+    return case is not None and case.state not in FINAL

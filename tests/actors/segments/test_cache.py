@@ -176,6 +176,15 @@ def test_when_the_leader_is_cancelled_one_follower_takes_over(expired, fake):
     assert not rehearsal.estate.plants["acme"].misses
 
 
+def test_nobody_waits_for_a_leader_that_was_cancelled_in_its_sleep(stage):
+    rehearsal = stage([cache(to("a"))], {"a": busy_then(ok("new"), 600_000)})
+    leader = rehearsal.submit("main", "k")
+    assert rehearsal.wait(leader, 1).state == "retry_wait"
+    rehearsal.ask("cancel", case_id=leader.case_id)
+    rehearsal.ports["a"] = "new"
+    assert rehearsal.wait(rehearsal.submit("main", "k"), 1).body == "new"
+
+
 @pytest.mark.parametrize("hasty", [0, 1], ids=["leader", "follower"])
 def test_one_cases_timeout_is_not_the_others(stage, hasty):
     steps = [{"multicast": {"timeout_ms": "body", "steps": [cache(to("a"), "'k'")]}}]

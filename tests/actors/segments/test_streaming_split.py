@@ -92,10 +92,12 @@ def test_csv_is_read_as_spreadsheets_save_it(stream, data):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ("Meter readings\n" + COMMAS, "line 1: 'Meter readings' names 1 column(s), and the next row has 3"),
+        ("Meter readings\n" + COMMAS, "line 1: 'Meter readings' names 1 column(s), and rows below it have 3"),
         ("Meter readings\n" + SEMICOLONS, "if it is a title, set `header_line`"),
         ("Meter readings;;\n" + SEMICOLONS, "if it is a title, set `header_line`"),
         ("Readings, March\n" + SEMICOLONS, "if it is a title, set `header_line`"),
+        ("# Exported: today\n# Source: meter\n" + COMMAS, "if it is a title, set `header_line`"),
+        ("Site,Pune\n\nid,kwh\n1,2\n", "line 3: this line or an earlier one could be the header"),
         ("1,2024-03-01,5.5\n2,2024-03-02,6\n", "looks like data"),
         ("id,kwh,kwh\n1,2,3\n", "two columns named 'kwh'"),
         ('id,name\n1,"open\n2,b\n', "line 2: not valid CSV"),
@@ -107,6 +109,14 @@ def test_csv_that_would_be_misread_is_refused_with_its_cause_before_any_row_runs
     case, items = stream("csv", data, min_success=1)
     assert (case.reason, items) == ("bad_stream", [])
     assert message in case.error["message"]
+
+
+def test_decimal_commas_after_a_blank_row_are_not_taken_for_a_header(stream):
+    assert stream("csv", "a;b\n\n1,5;2,5\n3,5;4,5\n")[1] == [{"a": "1,5", "b": "2,5"}, {"a": "3,5", "b": "4,5"}]
+
+
+def test_spaces_around_a_value_are_kept_only_inside_quotes(stream):
+    assert stream("csv", 'a,b,c\n x ," y ",5" pipe \n')[1] == [{"a": "x", "b": " y ", "c": '5" pipe'}]
 
 
 def test_header_line_skips_any_title(stream):
@@ -146,6 +156,11 @@ def test_a_stream_is_read_no_further_once_its_time_has_run_out(stream, monkeypat
     case, items = stream("lines", "x\n" * 10_000, after(100, ok(1)), timeout_ms=250, min_success=1, **keys)
     assert ending(case) == ("failed", "timeout")
     assert len(read) <= len(items) + 4 < 20
+
+
+def test_a_stream_that_was_read_to_its_end_in_time_is_partial_if_its_last_item_times_out(stream):
+    case, _ = stream("lines", "a\nb\n\n", after(100), timeout_ms=150, min_success=1)
+    assert (case.body, case.degraded) == ({"items": 2, "failed": 1}, ["partial"])
 
 
 def test_a_million_lines_take_no_more_memory_than_a_thousand(stage):
