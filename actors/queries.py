@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice, repeat
 from operator import itemgetter
 
+from attrs import asdict
+
 from recloser.actors import breaker, timeline
 from recloser.actors.cases import Case, moment, view
 from recloser.actors.envelopes import Refusal
@@ -116,6 +118,7 @@ def recording(plant: Plant, case_id: str) -> Json:
         "headers": headers,
         "route": versions.get(case.route_version),
         "settings": versions.get(case.settings_version),
+        "limits": asdict(plant.conf.limits),
         "entries": [_entry(case.run, entry) for entry in sorted(entries, key=lambda entry: entry.order)],
     }
 

@@ -78,7 +78,7 @@ def _events(case: Case, entry: Entry, keys: dict[str, str]) -> Iterator[Event]:
     elif entry.kind == "ending":
         yield Event("redrive", "", at_ms, at_ms, "redriven from", data["state"], data["reason"] or "")
     elif entry.kind in _STEPS:
-        result = data[0] if entry.kind in ("cache", "fan_in") else ""
+        result = data[0] if entry.kind in ("cache", "fan_in") else data[0][0] if entry.kind == "cache_peek" else ""
         detail = f"branch {data[0]}" if entry.kind == "pick" else ""
         yield Event("step", path.rstrip("?"), at_ms, at_ms, _STEPS[entry.kind], result, detail)
 

@@ -11,6 +11,9 @@ _MODULES = (
     "check",
     "new_port",
     "inspect",
+    "steer",
+    "cases",
+    "drill",
     "tokens",
     "storage",
 )
@@ -20,6 +23,13 @@ _MODULES = (
 @click.version_option(package_name="recloser")
 def cli() -> None:
     """Recloser runs durable routes over unreliable services.
+
+    \b
+    Examples:
+      recloser run                  run the shipped samples
+      recloser status               what is wrong, and the command that mends it
+      recloser cases show ID        why a case is where it is
+      recloser drill                what a route does when each of its ports is down
 
     Exit status: 0 on success, 1 when the work failed, 2 for bad usage or input.
     """

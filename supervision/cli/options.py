@@ -1,6 +1,8 @@
 """The options and errors that all commands share."""
 
 import functools
+import os
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +12,11 @@ import click
 
 if TYPE_CHECKING:
     from recloser.supervision.cli.client import Client
+    from recloser.supervision.cli.stopped import StoppedNode
     from recloser.supervision.conf.model import Conf
 
 SAMPLE_CONF = Path(__file__).resolve().parents[2] / "conf"
+DEFAULT_DATA = "recloser-data"
 
 
 class Failure(click.ClickException):
@@ -35,6 +39,7 @@ class Common:
     as_json: bool
     url: str | None
     token: str | None
+    why: str | None = None
 
     def load_conf(self) -> "Conf":
         from recloser.actors.mistakes import ConfError
@@ -50,8 +55,54 @@ class Common:
 
         return connect(self.data, self.url, self.token)
 
+    def reader(self) -> "Client | StoppedNode":
+        """The running node, or else its data folder, which answers the same questions."""
+        from recloser.supervision.cli.client import running_node
 
-def common(*, remote: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
+        if self.url or running_node(self.data) is not None:
+            return self.client()
+        from recloser.supervision.cli.stopped import StoppedNode
+
+        return StoppedNode(self.data)
+
+    def order(self, **more: object) -> dict[str, object]:
+        """The body of a request that changes something, with what the audit log notes of it."""
+        return {"user": os.environ.get("SUDO_USER") or os.environ.get("USER"), "why": self.why, **more}
+
+    def spelled(self, command: str) -> str:
+        """A command to paste, aimed at the same node."""
+        place = ["--url", self.url] if self.url else ["--data", str(self.data)]
+        implied = os.environ.get("RECLOSER_URL") if self.url else os.environ.get("RECLOSER_DATA", DEFAULT_DATA)
+        return command if place[1] == implied else f"{command} {shlex.join(place)}"
+
+
+def completing(listing: str, key: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Shell completion from one of the node's lists."""
+
+    def complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+        given = context.params
+        options = Common(None, given.get("data") or Path(DEFAULT_DATA), False, given.get("url"), given.get("token"))
+        try:
+            rows = options.reader().get(listing)
+        except Failure:
+            return []
+        names = dict.fromkeys(row[key] for row in (rows[listing] if isinstance(rows, dict) else rows))
+        return [name for name in names if name.startswith(typed)]
+
+    return complete
+
+
+plants_option = click.option(
+    "--plant",
+    "plants",
+    multiple=True,
+    metavar="ID",
+    shell_complete=completing("plants", "plant_id"),
+    help="Only this plant. May be repeated.",
+)
+
+
+def common(*, remote: bool = False, audited: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Adds the shared options, and hands them to the command as its first argument."""
     folder = click.Path(file_okay=False, path_type=Path)
     options = [
@@ -62,7 +113,7 @@ def common(*, remote: bool = False) -> Callable[[Callable[..., None]], Callable[
             "--data",
             type=folder,
             envvar="RECLOSER_DATA",
-            default="recloser-data",
+            default=DEFAULT_DATA,
             show_default=True,
             help="The data folder.",
         ),
@@ -73,11 +124,15 @@ def common(*, remote: bool = False) -> Callable[[Callable[..., None]], Callable[
             click.option("--url", envvar="RECLOSER_URL", help="The node's address, in place of --data."),
             click.option("--token", envvar="RECLOSER_TOKEN", help="A token for --url. Prefer $RECLOSER_TOKEN."),
         ]
+    names = ["conf", "data", "as_json", "url", "token"]
+    if audited:
+        names.append("why")
+        options.append(click.option("--why", metavar="TEXT", help="Your reason, for the audit log."))
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def run(**given: Any) -> None:
-            command(Common(*(given.pop(name, None) for name in ("conf", "data", "as_json", "url", "token"))), **given)
+            command(Common(*(given.pop(name, None) for name in names)), **given)
 
         decorated: Callable[..., None] = run
         for option in reversed(options):

@@ -1,62 +1,86 @@
 """Tables and JSON for the terminal. Users' text is only ever text here."""
 
+import shutil
 import sys
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import click
 import orjson
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from recloser.supervision.logs import printable
 
-_STYLES = {
-    "green": "running closed terminal completed ok",
-    "yellow": "queued retry_wait terminalizing half_open restarting stopped paused duplicate parked",
-    "red": "failed failed_infra timed_out cancelled open held_down refused",
+_COLOURS = {
+    "green": "running closed terminal completed ok emit supersede",
+    "yellow": "queued retry_wait terminalizing half_open restarting stopped paused duplicate parked retryable timeout "
+    "withhold abstain",
+    "red": "failed failed_infra timed_out cancelled open held_down refused non_retryable unresponsive",
 }
-_STYLE_OF = {word: style for style, words in _STYLES.items() for word in words.split()}
-_PLAIN_ROWS = 500
-"""Past this many rows, laying out a table takes longer than reading it."""
-
-
-def console() -> Console:
-    return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 400)
-
-
-def cell(value: object) -> Text:
-    text = _text(value)
-    return Text(text, _STYLE_OF.get(text, ""))
-
-
-def _text(value: object) -> str:
-    return printable(", ".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value))
+_COLOUR_OF = {word: colour for colour, words in _COLOURS.items() for word in words.split()}
+_GAP = "  "
+_LEAST_SQUEEZED = 20
 
 
 def print_json(value: object) -> None:
     click.echo(orjson.dumps(value))
 
 
+def print_rows(as_json: bool, rows: Sequence[Mapping[str, Any]], columns: Sequence[str], empty: str) -> None:
+    if as_json:
+        print_json(rows)
+    elif rows:
+        headings = [name.removesuffix("_id") for name in columns]
+        print_table(headings, ([row.get(name) for name in columns] for row in rows))
+    else:
+        click.echo(empty)
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, squeeze_last: bool = False) -> None:
+    click.echo(table(headings, rows, squeeze_last=squeeze_last))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, squeeze_last: bool = False) -> str:
     """Columns that are empty in every row are left out. With `squeeze_last`, the last is cut to fit a terminal."""
-    texts = [[_text(value) for value in row] for row in rows]
+    texts = [[text_of(value) for value in row] for row in rows]
     kept = [n for n in range(len(headings)) if any(row[n] for row in texts) or not texts]
-    if len(texts) > _PLAIN_ROWS or not sys.stdout.isatty():
-        widths = {n: max(len(row[n]) for row in [headings, *texts]) for n in kept}
-        lines = (
-            "  ".join(row[n].ljust(widths[n]) for n in kept).rstrip() for row in [[h.upper() for h in headings], *texts]
-        )
-        return click.echo("\n".join(lines))
-    table = Table(box=None, pad_edge=False, header_style="bold", expand=squeeze_last and kept[-1] == len(headings) - 1)
-    for n in kept:
-        squeezed = table.expand and n == kept[-1]
-        table.add_column(
-            headings[n].upper(),
-            no_wrap=squeezed,
-            overflow="ellipsis" if squeezed else "fold",
-            ratio=1 if squeezed else None,
-        )
-    for row in texts:
-        table.add_row(*(cell(row[n]) for n in kept))
-    return console().print(table)
+    widths = {n: max(_width(row[n]) for row in [headings, *texts]) for n in kept[:-1]}
+    if squeeze_last and sys.stdout.isatty():
+        room = max(_LEAST_SQUEEZED, shutil.get_terminal_size().columns - sum(widths.values()) - len(_GAP) * len(widths))
+        for row in texts:
+            row[-1] = row[-1] if len(row[-1]) <= room else f"{row[-1][: room - 1]}…"
+
+    def line(cells: Sequence[str]) -> str:
+        return _GAP.join(coloured(cells[n]) + " " * (widths.get(n, 0) - _width(cells[n])) for n in kept).rstrip()
+
+    return "\n".join([click.style(line([heading.upper() for heading in headings]), bold=True), *map(line, texts)])
+
+
+def text_of(value: object) -> str:
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, item in value.items()]
+    if isinstance(value, bool):
+        return "yes" if value else ""
+    return printable(", ".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value))
+
+
+def coloured(word: str) -> str:
+    return click.style(word, _COLOUR_OF[word]) if word in _COLOUR_OF else word
+
+
+def when(moment: str | None) -> str:
+    return f"{moment[:19]}Z" if moment else ""
+
+
+def duration(ms: float) -> str:
+    for unit, size_ms in (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000)):
+        if ms >= size_ms:
+            return f"{ms / size_ms:.1f} {unit}"
+    return f"{ms:.0f} ms"
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    marks = sum(unicodedata.category(char) in ("Mn", "Me") for char in text)
+    return len(text) - marks + sum(unicodedata.east_asian_width(char) in "WF" for char in text)

@@ -6,20 +6,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from recloser.actors import alerts
-from recloser.actors.cases import moment, new_id
 from recloser.actors.clock import Clock
 from recloser.actors.store import StoreDown
 from recloser.actors.values import Json, encode
 from recloser.ports import http_client
-from recloser.ports.store.keys import pack, unpack
 from recloser.ports.store.plant import LmdbPlantStore
 from recloser.ports.store.shard import Shard
+from recloser.supervision import audit
 from recloser.supervision.conf.model import AlertSettings
 
 log = logging.getLogger("recloser")
 
-_AUDIT = b"\0audit"
 _PUSH_DELAYS_S = (0, 1, 5, 25)
+_PUSH_MS = 5000
 _PUSHES_AT_ONCE = 8
 
 
@@ -57,14 +56,11 @@ class Control:
         """A change must not be refused for want of disk space to note it, so the log gets it too."""
         log.info("operator change", extra=entry)
         with suppress(StoreDown):
-            self._shard.put(_AUDIT + new_id().encode(), pack({"at_ms": self._clock.wall_ms(), **entry}))
+            audit.note(self._shard, self._clock.wall_ms(), entry)
             await self._shard.synced()
 
-    def audited(self) -> Iterator[Json]:
-        """Newest first."""
-        for key, data in self._shard.scan(_AUDIT, backwards=True):
-            entry = unpack(data)
-            yield {"id": key.decode(), "at": moment(entry.pop("at_ms")), **entry}
+    def audited(self, plants: list[str] | None, limit: int) -> list[Json]:
+        return audit.latest(self._shard, plants, limit)
 
     async def announce(self, alert: dict[str, Json], settings: AlertSettings) -> None:
         """A plant's alert is stored already. One of the node's is folded here, and with no message it is cleared."""
@@ -74,7 +70,7 @@ class Control:
         elif not alert["plant_id"]:
             alerts.fold(self.alerts, alert | {"case_id": None}, self._clock.wall_ms(), due.append)
         if due and settings.url:
-            await self._push(encode(shown(due[0])), settings.url, settings)
+            await self._push(encode(alerts.shown(due[0])), settings.url, settings)
 
     async def _push(self, body: bytes, url: str, settings: AlertSettings) -> None:
         headers = {"content-type": "application/json", **settings.headers}
@@ -83,14 +79,9 @@ class Control:
             with suppress(http_client.ClientError, TimeoutError, ValueError):
                 async with (
                     self._pushing,
-                    asyncio.timeout(5),
-                    http_client.request(settings.client(), "POST", url, headers, body) as reply,
+                    asyncio.timeout(_PUSH_MS / 1000),
+                    http_client.request(settings.client(), "POST", url, headers, body, deadline_ms=_PUSH_MS) as reply,
                 ):
                     if reply.status < 300:
                         return
         log.error("an alert could not be delivered to `alerts.url`")
-
-
-def shown(alert: dict[str, Json]) -> dict[str, Json]:
-    times = {"first_at": moment(alert["first_ms"]), "last_at": moment(alert["last_ms"])}
-    return {key: value for key, value in alert.items() if not key.endswith("_ms")} | times

@@ -1,0 +1,279 @@
+"""`cases`: list, show, cancel, redrive and replay."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import click
+
+from recloser.supervision.cli.inspect import COUNTED
+from recloser.supervision.cli.options import SAMPLE_CONF, BadInput, Common, Failure, common, completing, plants_option
+
+PAGE = 1000
+BAR_WIDTH = 24
+_OPEN = "queued", "running", "retry_wait", "terminalizing"
+
+
+def _checked_id(_: click.Context, __: click.Parameter, given: Any) -> Any:
+    for text in [given] if isinstance(given, str) else given or ():
+        if not re.fullmatch(r"[0-9a-f]{32}", text):
+            raise click.BadParameter(f"{text!r} is not a case id, which is 32 hex digits")
+    return given
+
+
+def _id_argument(name: str, metavar: str, nargs: int = 1) -> Callable[[Callable[..., Any]], Any]:
+    complete = completing("cases", "case_id")
+    return click.argument(name, metavar=metavar, nargs=nargs, callback=_checked_id, shell_complete=complete)
+
+
+def _filter_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option("--outage", is_flag=True, help="Only cases that an outage stopped."),
+        click.option("--route", help="Only cases of this route."),
+        click.option("--reason", help="Only cases with this reason or error code."),
+        click.option("--state", type=click.Choice(COUNTED), metavar="STATE", help=f"One of: {', '.join(COUNTED)}."),
+        plants_option,
+    ):
+        command = option(command)
+    return command
+
+
+def _matching(node: Any, page_size: int, plants: tuple[str, ...], **filters: Any) -> Iterator[Any]:
+    cursor = None
+    while True:
+        given = {name: value or None for name, value in filters.items()}
+        page = node.get("cases", plant=plants or None, cursor=cursor, limit=page_size, **given)
+        yield from page["cases"]
+        if not (cursor := page["next"]):
+            return
+
+
+@click.group()
+def cases() -> None:
+    """List, explain, cancel, redrive or replay cases.
+
+    \b
+    Examples:
+      recloser cases list --state failed_infra --plant acme
+      recloser cases show ID
+      recloser cases redrive --reason http_503 --why "provider is back"
+      recloser cases replay ID --conf proposed/
+    """
+
+
+@cases.command("list")
+@_filter_options
+@click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="0 lists them all.")
+@common(remote=True)
+def list_cases(options: Common, limit: int, **filters: Any) -> None:
+    """List cases, the newest first."""
+    from recloser.supervision.cli.output import print_json, print_table, when
+
+    found = _matching(options.reader(), min(limit + 1, PAGE) if limit else PAGE, **filters)
+    rows = list(islice(found, limit + 1 if limit else None))
+    shown = rows[: limit or None]
+    if options.as_json:
+        print_json(shown)
+    elif shown:
+        cells = (
+            [c["case_id"], c["plant_id"], c["route"], when(c["created_at"]), _state(c), c["decision"], _note(c)]
+            for c in shown
+        )
+        print_table(("case", "plant", "route", "accepted", "state", "decision", "why"), cells, squeeze_last=True)
+    else:
+        click.echo("No cases.")
+    if len(rows) > len(shown):
+        click.echo(f"These are the newest {limit:,}. There are more: raise --limit, or give 0 for all.", err=True)
+
+
+def _state(case: Any) -> str:
+    return "parked" if case["parked"] else str(case["state"])
+
+
+def _note(case: Any) -> list[str]:
+    return [*filter(None, [case["reason"] or case["waiting"]]), *case["degraded"], *["shadow"] * case["shadowed"]]
+
+
+@cases.command()
+@_id_argument("case_id", "ID")
+@plants_option
+@common(remote=True)
+def show(options: Common, case_id: str, plants: tuple[str, ...]) -> None:
+    """Say why a case is where it is, and draw its steps, attempts and waits on a timeline."""
+    from recloser.supervision.cli.output import coloured, print_json, print_table, text_of, when
+
+    case = options.reader().get("cases", case_id, plant=plants or None)
+    if options.as_json:
+        return print_json(case)
+    click.echo(f"{click.style(case_id, bold=True)}  {coloured(_state(case))}\n{text_of(case['why'])}.\n")
+    facts = {"plant": case["plant_id"], "route": case["route"], "key": case["label"]}
+    facts |= {
+        "accepted": when(case["created_at"]),
+        "correlation": case["correlation_id"] != case_id and case["correlation_id"],
+    }
+    facts |= {name: case[name] for name in ("decision", "summary", "degraded", "conflicts")}
+    click.echo("".join(f"{name:12}{text_of(value)}\n" for name, value in facts.items() if value))
+    headings = "at", "step", "what", "result", "took", "timeline", "breaker", "detail"
+    print_table(headings, _timeline_rows(case["timeline"]))
+    if case["truncated"]:
+        click.echo("Only part of the journal is shown.")
+    if case["redrivable"] and not case["shadowed"]:
+        click.echo(
+            f"\nOnce the cause is mended: {click.style(options.spelled(f'recloser cases redrive {case_id}'), 'cyan')}"
+        )
+    return None
+
+
+def _timeline_rows(events: list[Any]) -> Iterator[list[object]]:
+    from recloser.supervision.cli.output import duration
+
+    ms_a_cell = max([1, *(event["start_ms"] + event["took_ms"] for event in events)]) / (BAR_WIDTH - 1)
+    for event in events:
+        mark = {"attempt": "█", "wait": "░"}.get(event["kind"])
+        bar = " " * int(event["start_ms"] / ms_a_cell) + (mark or "|") * max(1, round(event["took_ms"] / ms_a_cell))
+        took = mark and duration(event["took_ms"])
+        at, detail = f"+{duration(event['start_ms'])}", event["detail"] or event["usage"]
+        yield [at, event["path"], event["what"], event["result"], took, bar, event["breaker"], detail]
+
+
+@cases.command()
+@_id_argument("case_ids", "[ID]...", -1)
+@_filter_options
+@click.option("--force", is_flag=True, help="Cancel a terminalizing case too. Its side effect then counts as sent.")
+@common(remote=True, audited=True)
+def cancel(options: Common, case_ids: tuple[str, ...], force: bool, **filters: Any) -> None:
+    """Cancel the named cases, or every unfinished case that matches the filters.
+
+    \b
+    Examples:
+      recloser cases cancel ID --why "sent by mistake"
+      recloser cases cancel --plant acme --state queued
+    """
+    _act(options, "cancel", case_ids, filters, lambda case: case["state"] in _OPEN, force=force)
+
+
+@cases.command()
+@_id_argument("case_ids", "[ID]...", -1)
+@_filter_options
+@common(remote=True, audited=True)
+def redrive(options: Common, case_ids: tuple[str, ...], **filters: Any) -> None:
+    """Run again the named cases, or each match that failed, timed out, parked, ran in shadow or met an outage.
+
+    \b
+    Examples:
+      recloser cases redrive ID
+      recloser cases redrive --plant acme --state parked --why "token renewed"
+    """
+    _act(options, "redrive", case_ids, filters, lambda case: bool(case["redrivable"]))
+
+
+def _act(
+    options: Common, action: str, case_ids: tuple[str, ...], filters: Any, applies: Callable[[Any], bool], **order: bool
+) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from recloser.supervision.cli.output import print_json
+
+    narrowed = any(value for name, value in filters.items() if name != "plants")
+    if narrowed if case_ids else not (narrowed or filters["plants"]):
+        raise BadInput("name cases by their ids, or else choose them with --plant, --state, --reason or --route")
+    node = options.client()
+    chosen = [node.get("cases", case_id, plant=filters["plants"] or None) for case_id in dict.fromkeys(case_ids)]
+    by_plant: dict[str, list[str]] = {}
+    for case in chosen or reversed(list(filter(applies, _matching(node, PAGE, **filters)))):
+        by_plant.setdefault(case["plant_id"], []).append(case["case_id"])
+    with ThreadPoolExecutor(8) as pool:
+        lists = pool.map(lambda plant: list(_in_turn(options, action, plant, by_plant[plant], order)), by_plant)
+        results = [result for own in lists for result in own]
+    done = [case for case in results if case]
+    said = f"{'Cancelled' if action == 'cancel' else 'Redrove'} {len(done):,} case(s)."
+    print_json(done) if options.as_json else click.echo(said)
+    if len(done) < len(results):
+        sys.exit(1)
+
+
+def _in_turn(options: Common, action: str, plant_id: str, case_ids: list[str], order: dict[str, bool]) -> Iterator[Any]:
+    """Oldest first, so that cases which share a serial key keep their order. None for a case that is refused."""
+    from recloser.supervision.cli.client import Problem
+
+    node = options.client()
+    for case_id in case_ids:
+        try:
+            yield node.post("plants", plant_id, "cases", case_id, action, order=options.order(**order))
+        except Problem as problem:
+            if problem.problem["status"] != 409:
+                raise
+            hint = " (--force)" if problem.problem["code"] == "terminalizing" else ""
+            Failure(f"{case_id}: {problem.message}{hint}").show()
+            yield None
+
+
+@cases.command()
+@_id_argument("case_id", "ID")
+@common(remote=True)
+def replay(options: Common, case_id: str) -> None:
+    """Run a case's route again over its journal. No port is called, and nothing is changed.
+
+    With --conf, that conf's route and plant settings are used, and the differences are listed.
+
+    \b
+    Examples:
+      recloser cases replay ID
+      recloser cases replay ID --conf proposed/
+    """
+    from recloser.supervision.cli.output import print_json, text_of
+
+    node = options.reader()
+    recording = node.get("plants", node.get("cases", case_id)["plant_id"], "cases", case_id, "recording")
+    found = _replayed(options, recording)
+    if options.as_json:
+        print_json(found)
+    else:
+        for name in ("recorded", "replayed"):
+            ending = [(found[name] or {}).get(key) for key in ("state", "decision", "outcome", "reason", "degraded")]
+            click.echo(f"{name:10}{'  '.join(map(text_of, filter(None, ending))) or 'unknown'}")
+        verdicts = {True: "The outcome is the same.", False: "The outcome differs.", None: "The journal cannot tell."}
+        click.echo("\n  ".join([f"\n{verdicts[found['same']]}", *map(text_of, found["differences"])]))
+    sys.exit(found["same"] is False and not options.conf)
+
+
+def _code_folder(options: Common) -> Path:
+    """The conf folder of the node that last ran on the data folder. Code is never loaded on a remote node's word."""
+    import orjson
+
+    with suppress(OSError, ValueError, KeyError):
+        return Path(orjson.loads((options.data / "node.lock").read_bytes())["conf"])
+    return options.conf or SAMPLE_CONF
+
+
+def _replayed(options: Common, recording: Any) -> Any:
+    from recloser.actors import plugins
+    from recloser.actors.compiler import recompile
+    from recloser.actors.mistakes import ConfError
+    from recloser.actors.plant import PlantConf
+    from recloser.actors.policy import Limits
+    from recloser.actors.settings import structure
+    from recloser.supervision.replay import replay
+
+    case, folder = recording["case"], _code_folder(options)
+    if recording["route"] is None or recording["settings"] is None:
+        raise Failure("the route that this case ran is not in the store")
+    limits = structure(recording["limits"], Limits, ("limits",))
+    conf: PlantConf | None = PlantConf(folder, limits)
+    plugins.look_in(folder)
+    try:
+        pinned = recompile(recording["route"])
+    except ConfError as error:
+        raise Failure(f"the code that the case's route names must be on this machine:\n{error}") from None
+    if options.conf:
+        conf = options.load_conf().plants.get(case["plant_id"])
+    if conf is None or (options.conf and case["route"] not in conf.routes):
+        raise BadInput(f"the conf in {options.conf} must have plant {case['plant_id']} and route {case['route']}")
+    return replay(recording, pinned, conf, options.data)
+
+
+COMMANDS = (cases,)

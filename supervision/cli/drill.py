@@ -1,0 +1,174 @@
+"""`drill`."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from recloser.supervision.cli.options import SAMPLE_CONF, BadInput, Common, Failure, common
+from recloser.supervision.cli.work import DEFAULT_ROUTE
+
+if TYPE_CHECKING:
+    from recloser.actors.routes import Route
+    from recloser.supervision.conf.model import Conf
+    from recloser.supervision.drill import Input, Scene
+
+
+@click.command()
+@click.argument("name", metavar="[ROUTE]", required=False)
+@click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@click.option(
+    "--down", "sets", multiple=True, metavar="PORT,PORT", help="Also take these down together. May be repeated."
+)
+@click.option("--warm", is_flag=True, help="Run each plant's first input before the outage, to fill its caches.")
+@click.option("--plant", metavar="ID", help="The plant.  [default: each item's plant_id, or else the first]")
+@common()
+def drill(
+    options: Common, name: str | None, files: tuple[str, ...], sets: tuple[str, ...], warm: bool, plant: str | None
+) -> None:
+    """Take each of a route's ports down in turn, and show what the route does. Exit 1 if a promise breaks.
+
+    It runs the items of each FILE, or the shipped samples, in a scratch node on a fake clock. Side effects are
+    captured and never sent. The other ports are called for real while they are up.
+
+    \b
+    Examples:
+      recloser drill
+      recloser drill --down model_a,model_b
+      recloser drill alert alerts.ndjson --conf myconf --plant acme
+    """
+    import logging
+
+    from recloser.supervision import drill, logs
+    from recloser.supervision.cli.output import print_json
+
+    conf = options.load_conf()
+    logs.Formatter.scrubber = conf.scrubber
+    logs.install(logging.CRITICAL)
+    name = name or (next(iter(conf.routes)) if len(conf.routes) == 1 else DEFAULT_ROUTE)
+    route = conf.routes[_known("route", name, conf.routes)]
+    together = [tuple(_known("port", port.strip(), conf.registry.ports) for port in text.split(",")) for text in sets]
+    outages = list(dict.fromkeys([*((port,) for port in route.ports), *together]))
+    scenes = drill.drill(conf, name, list(_inputs(conf, route, files, plant)), outages, warm)
+    healthy = next(scenes)
+    if healthy.refused and (files or not healthy.trials):
+        item, why = next(iter(healthy.refused.items()))
+        raise BadInput(f"route {name} refuses {item}: {why}\nGive it inputs that it takes: recloser drill {name} FILE")
+    if not healthy.trials:
+        raise BadInput("--warm uses up each plant's first input, so it needs a second")
+    done = [healthy, *scenes]
+    print_json([_shown(scene, healthy) for scene in done]) if options.as_json else _print(name, done)
+    if useless := all(trial.during["error"] for trial in healthy.trials):
+        why = healthy.trials[0].during["error"]
+        Failure(f"nothing was tested: with every port up, each input fails ({why['code']}: {why['message']})").show()
+    sys.exit(useless or any(scene.broken for scene in done))
+
+
+def _known(kind: str, name: str, names: Any) -> str:
+    from recloser.actors.mistakes import unknown
+
+    if name not in names:
+        raise BadInput(unknown(kind, name, names))
+    return name
+
+
+def _inputs(conf: "Conf", route: "Route", files: tuple[str, ...], plant: str | None) -> Iterator["Input"]:
+    from recloser.supervision.drill import Input
+
+    if not conf.plants:
+        raise BadInput("the conf has no plant; add an empty file such as plants/acme.yaml")
+    if route.takes_stream and not files:
+        raise BadInput(f"route {route.name} reads a stream; give it one: recloser drill {route.name} FILE")
+    fallback = _known("plant", plant, conf.plants) if plant else next(iter(conf.plants))
+    for file in dict.fromkeys(files) or map(str, sorted((SAMPLE_CONF / "samples").glob("*json"))):
+        for where, body in _items(file, route.takes_stream, conf.registry.limits.nesting):
+            named = body.get("plant_id") if isinstance(body, dict) else None
+            plant_id = named if not plant and isinstance(named, str) and named in conf.plants else fallback
+            if named and files and not plant:
+                _known("plant", str(named), conf.plants)
+            yield Input(
+                where if files else Path(where).name, plant_id, body | {"plant_id": plant_id} if named else body
+            )
+
+
+def _items(file: str, whole: bool, nesting: int) -> list[tuple[str, Any]]:
+    from recloser.actors.values import BadValue, parse
+    from recloser.supervision.items import cut
+
+    found, line = [], 1
+    try:
+        with click.open_file(file, "rb") as stream:
+            data = stream.read()
+        if whole:
+            return [(file, data.decode())]
+        for line, item in cut(data)[1]:
+            if isinstance(item, BadValue):
+                raise item
+            found.append((f"{file}:{line}", parse(item, nesting)))
+    except (OSError, ValueError) as error:
+        raise BadInput(f"{file}:{line}: {error}") from None
+    if not found:
+        raise BadInput(f"{file} holds no item")
+    lines = Counter(where for where, _ in found)
+    return [(f"{where}#{n}" if lines[where] > 1 else where, body) for n, (where, body) in enumerate(found, 1)]
+
+
+def _ending(case: Any) -> dict[str, Any]:
+    return {name: case[name] for name in ("state", "outcome", "decision", "reason", "degraded")}
+
+
+def _shown(scene: "Scene", healthy: "Scene") -> dict[str, Any]:
+    usual = {trial.name: _ending(trial.during) for trial in healthy.trials}
+    cases = [
+        {"input": trial.name, **_ending(trial.during), "sent": len(trial.sent), "after": _ending(trial.after)}
+        | {"affected": trial.met_outage or _ending(trial.during) != usual.get(trial.name)}
+        for trial in scene.trials
+    ]
+    return {"down": scene.down, "cases": cases, "broken": scene.broken, "warnings": scene.warnings}
+
+
+def _result(ending: Any) -> str:
+    return str((ending["decision"] or ending["outcome"]) if ending["state"] == "terminal" else ending["state"])
+
+
+def _rows(scene: "Scene", healthy: "Scene") -> Iterator[list[object]]:
+    """Only what the outage touched, with the cases that it touched alike in one row."""
+    usual = {trial.name: trial.during for trial in healthy.trials if scene.down}
+    groups: Counter[tuple[str, ...]] = Counter()
+    for trial in scene.trials:
+        case, before = trial.during, usual.get(trial.name)
+        if before is None:
+            groups[_result(case), case["reason"] or "", ", ".join(case["degraded"]), ""] += 1
+        elif trial.met_outage or _ending(case) != _ending(before):
+            marks = ", ".join(mark for mark in case["degraded"] if mark not in before["degraded"])
+            if (_result(case), case["reason"]) == (_result(before), before["reason"]):
+                groups["goes on", "", marks, ""] += 1
+            else:
+                after = "as usual" if _ending(trial.after) == _ending(before) else _result(trial.after)
+                groups[_result(case), case["reason"] or "", marks, after] += 1
+    rows = [[count, *cells] for cells, count in groups.most_common()] or [[0, "not called", "", "", ""]]
+    for index, row in enumerate(rows):
+        yield ["" if index else "+".join(scene.down) or "(none)", *row]
+
+
+def _print(route: str, scenes: list["Scene"]) -> None:
+    from recloser.supervision.cli.output import print_table, text_of
+
+    click.echo(f"Route {route}, {len(scenes[0].trials)} input(s). Each outage lists the cases that it touches.\n")
+    headings = "down", "cases", "result", "reason", "marks", "once mended"
+    print_table(headings, [row for scene in scenes for row in _rows(scene, scenes[0])])
+    click.echo()
+    for scene in scenes:
+        for word, colour, notes in (("Broken", "red", scene.broken), ("Warning", "yellow", scene.warnings)):
+            if notes:
+                more = f" (and {len(notes) - 1} more)" * (len(notes) > 1)
+                lead = click.style(f"{word}, with {'+'.join(scene.down) or 'nothing'} down:", colour, bold=True)
+                click.echo(f"{lead} {text_of(notes[0])}{more}")
+    if not any(scene.broken for scene in scenes):
+        click.secho(f"Every promise held, through {len(scenes) - 1} outage(s) with a crash in each.", fg="green")
+
+
+COMMANDS = (drill,)

@@ -1,0 +1,118 @@
+"""`restart`, `breakers` and `plants`."""
+
+import click
+
+from recloser.supervision.cli.inspect import COUNTED, count_cells
+from recloser.supervision.cli.options import Common, common, completing, plants_option
+
+_plant_argument = click.argument("plant", shell_complete=completing("plants", "plant_id"))
+_port_argument = click.argument("port", shell_complete=completing("breakers", "port"))
+
+
+def _change(options: Common, endpoint: tuple[str, ...], said: str, **order: object) -> None:
+    from recloser.supervision.cli.output import print_json, text_of
+
+    after = options.client().post(*endpoint, order=options.order(**order))
+    print_json(after) if options.as_json else click.echo(text_of(said))
+
+
+@click.command()
+@click.argument("actor", metavar="PATH", shell_complete=completing("tree", "path"))
+@common(remote=True, audited=True)
+def restart(options: Common, actor: str) -> None:
+    """Restart one actor, as `tree` names it. Its cases go on from their journals.
+
+    \b
+    Examples:
+      recloser restart node/worker-0
+      recloser restart node/worker-1/acme/port/lookup --why "stuck connection"
+    """
+    _change(options, ("restart",), f"Restarting {actor}.", path=actor)
+
+
+@click.group()
+def breakers() -> None:
+    """List circuit breakers, close one, or hold one open.
+
+    \b
+    Examples:
+      recloser breakers list --state open
+      recloser breakers open acme notify --why "receiver's maintenance window"
+      recloser breakers reset acme notify
+    """
+
+
+@breakers.command("list")
+@plants_option
+@click.option("--state", type=click.Choice(["closed", "open", "half_open"]), help="Only breakers in this state.")
+@common(remote=True)
+def list_breakers(options: Common, plants: tuple[str, ...], state: str | None) -> None:
+    """Show each plant's breakers."""
+    from recloser.supervision.cli.output import duration, print_rows
+
+    rows = [row for row in options.reader().get("breakers", plant=plants or None) if state in (None, row["state"])]
+    if not options.as_json:
+        rows = [row | {"probe_in": row["probe_in_ms"] and duration(row["probe_in_ms"])} for row in rows]
+    print_rows(options.as_json, rows, ("plant_id", "port", "provider", "state", "held", "probe_in"), "No breakers.")
+
+
+@breakers.command()
+@_plant_argument
+@_port_argument
+@common(remote=True, audited=True)
+def reset(options: Common, plant: str, port: str) -> None:
+    """Close a breaker, and wake the cases that wait on it."""
+    _change(options, ("plants", plant, "breakers", port, "reset"), f"The breaker of {port} is closed for {plant}.")
+
+
+@breakers.command("open")
+@_plant_argument
+@_port_argument
+@common(remote=True, audited=True)
+def hold_open(options: Common, plant: str, port: str) -> None:
+    """Hold a breaker open until it is reset. Calls fail fast, and side effects wait."""
+    _change(options, ("plants", plant, "breakers", port, "open"), f"The breaker of {port} is held open for {plant}.")
+
+
+@click.group()
+def plants() -> None:
+    """List plants, pause one, or resume it.
+
+    \b
+    Examples:
+      recloser plants list
+      recloser plants pause acme --why "wrong tariff in its file"
+      recloser plants resume acme
+    """
+
+
+@plants.command("list")
+@common(remote=True)
+def list_plants(options: Common) -> None:
+    """Show each plant, with its cases counted by state."""
+    from recloser.supervision.cli.output import print_rows
+
+    rows = options.reader().get("plants")
+    for row in () if options.as_json else rows:
+        row["state"] = "paused" if row["paused"] else "active" if row["in_conf"] else "not in the conf"
+        row |= dict(zip(COUNTED, count_cells(row["counts"]), strict=True))
+    print_rows(options.as_json, rows, ("plant_id", "state", "mode", *COUNTED), "No plants.")
+
+
+@plants.command()
+@_plant_argument
+@common(remote=True, audited=True)
+def pause(options: Common, plant: str) -> None:
+    """Stop a plant's new leases and side effects. Its intake goes on."""
+    _change(options, ("plants", plant, "pause"), f"{plant} is paused. It still accepts cases.")
+
+
+@plants.command()
+@_plant_argument
+@common(remote=True, audited=True)
+def resume(options: Common, plant: str) -> None:
+    """Let a paused plant go on."""
+    _change(options, ("plants", plant, "resume"), f"{plant} is running.")
+
+
+COMMANDS = restart, breakers, plants
