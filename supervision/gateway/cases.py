@@ -2,15 +2,41 @@
 
 import re
 
+import orjson
 from aiohttp import web
 
 from recloser.actors.cases import STATES
 from recloser.actors.envelopes import Refusal
 from recloser.actors.mistakes import unknown
+from recloser.actors.values import Json, encode
 from recloser.supervision.gateway.routing import Visit, endpoint, json_reply, respond
 
 _CASE_ID = re.compile(r"[0-9a-f]{32}")
 MAX_PAGE = 1000
+CHUNK_ITEMS = 100
+"""How many cases a worker is asked about at once. Its other plants wait meanwhile."""
+
+
+class Gathering:
+    """Many cases for one reply. A short request can name a large case often, so their bodies have a budget."""
+
+    def __init__(self, visit: Visit) -> None:
+        self._visit, self._room_bytes = visit, visit.gateway.conf.registry.limits.batch_bytes
+
+    def add(self, case: dict[str, Json]) -> dict[str, Json]:
+        if case.get("body") is not None:
+            self._room_bytes -= len(body := encode(case["body"]))
+            case |= {"body": orjson.Fragment(body)} if self._room_bytes >= 0 else {"body": None, "body_omitted": True}
+        return case
+
+    async def follow(self, case_ids: list[str], wait_s: float) -> list[Json]:
+        gateway, plant_id = self._visit.gateway, self._visit.path["plant"]
+        found, end_s = [], gateway.loop.time() + wait_s
+        for first in range(0, len(case_ids), CHUNK_ITEMS):
+            chunk, left_s = case_ids[first : first + CHUNK_ITEMS], max(0, end_s - gateway.loop.time())
+            cases = await gateway.backend.value(plant_id, "await_cases", case_ids=chunk, wait_s=left_s, batch=True)
+            found += [self.add(case) for case in cases]
+        return found
 
 
 def checked_id(text: object) -> str:
@@ -38,10 +64,7 @@ async def look_up_cases(visit: Visit) -> web.Response:
     if not all(visit.caller.may_follow(checked_id(case_id)) for case_id in case_ids):
         why = "following a case that this token did not submit first needs a token with the scope `read`"
         raise Refusal(403, "forbidden", why)
-    found = await visit.gateway.backend.value(
-        visit.path["plant"], "await_cases", case_ids=case_ids, wait_s=visit.wait_s, batch=True
-    )
-    return json_reply({"cases": found})
+    return json_reply({"cases": await Gathering(visit).follow(case_ids, visit.wait_s)})
 
 
 @endpoint(

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 
 from aiohttp import web
 from attrs import frozen
@@ -15,10 +16,11 @@ from recloser.actors.plant import PlantConf
 from recloser.actors.routes import Route
 from recloser.actors.values import BadValue, Json, encode, over_limit
 from recloser.supervision.gateway.backend import Reply, value_of
+from recloser.supervision.gateway.cases import CHUNK_ITEMS, Gathering
 from recloser.supervision.gateway.routing import Visit, endpoint, json_reply, respond
 from recloser.supervision.items import Piece, is_array, is_one, scan, without_mark
 
-CHUNK_ITEMS, CHUNK_BYTES = 100, 1 << 20
+CHUNK_BYTES = 1 << 20
 MAX_BATCH_ITEMS = 100_000
 MAX_KEY_LENGTH = 1024
 SMALL_BYTES = 64 << 10
@@ -111,14 +113,15 @@ async def _any_shape(target: _Target) -> web.Response:
     if len(data) <= SMALL_BYTES and is_one(data):
         return await _one(target, data)
     results: list[Json] = []
+    gathering = Gathering(visit)
     async with visit.gateway.batch_turns[visit.path["plant"]]:
         data = without_mark(await visit.body("batch_bytes", limits.batch_bytes, data))
         pieces = await _pieces(data, limits.item_bytes)
         if (item := _lone_item(pieces, is_array(data))) is None:
             for chunk in _chunks(pieces):
-                results += await _submit_chunk(target, chunk, len(results))
+                results += map(gathering.add, await _submit_chunk(target, chunk, len(results)))
     del data, pieces  # the wait may be long
-    return await (_batch_reply(target, results) if item is None else _one(target, item))
+    return await (_batch_reply(target, results, gathering) if item is None else _one(target, item))
 
 
 def _lone_item(pieces: list[Piece], in_array: bool) -> bytes | None:
@@ -176,27 +179,18 @@ async def _submit_chunk(target: _Target, chunk: list[Piece], first: int) -> list
     return results
 
 
-async def _batch_reply(target: _Target, results: list[Json]) -> web.Response:
-    if not any("case_id" in result for result in results):
+async def _batch_reply(target: _Target, results: list[Json], gathering: Gathering) -> web.Response:
+    cases = [result for result in results if "case_id" in result]
+    if not cases:
         for problem in (result["error"] for result in results if result["error"]["status"] in (429, 503)):
             raise Refusal(**problem)
-    final = bool(target.wait_s) and await _await_all(target.visit, results, target.wait_s)
-    return json_reply({"results": results}, 200 if final else 202)
-
-
-async def _await_all(visit: Visit, results: list[Json], wait_s: float) -> bool:
-    loop, plant_id = visit.gateway.loop, visit.path["plant"]
-    end_s = loop.time() + wait_s
-    waiting = [result for result in results if "case_id" in result and result["state"] not in FINAL]
-    for first in range(0, len(waiting), CHUNK_ITEMS):
-        chunk = waiting[first : first + CHUNK_ITEMS]
-        arguments = {"case_ids": [r["case_id"] for r in chunk], "wait_s": max(0, end_s - loop.time()), "batch": True}
-        reply = await visit.gateway.backend.ask(plant_id, "await_cases", arguments)
-        if reply[0] != 200:  # they are accepted all the same
-            return False
-        for result, case in zip(chunk, value_of(reply), strict=True):
-            result.update(case)
-    return all(result["state"] in FINAL for result in waiting)
+    if target.wait_s and (waiting := [case for case in cases if case["state"] not in FINAL]):
+        with suppress(Refusal):  # they are accepted all the same
+            latest = await gathering.follow([case["case_id"] for case in waiting], target.wait_s)
+            for case, news in zip(waiting, latest, strict=True):
+                case.update(news)
+    is_final = target.wait_s and all(case["state"] in FINAL for case in cases)
+    return json_reply({"results": results}, 200 if is_final else 202)
 
 
 async def _upload(target: _Target) -> web.Response:

@@ -160,6 +160,7 @@ components:
         created_at: &moment {type: [string, "null"], format: date-time}
         finished_at: *moment
         body: {description: What the route ended with. Lists leave it out.}
+        body_omitted: {type: boolean, description: "The reply had no room for the body, so ask for the case alone."}
     Receipt:
       $ref: "#/components/schemas/Case"
       required: [duplicate, conflict]
