@@ -35,8 +35,10 @@ def read_document(path: Path, name: str, lines: Lines) -> Json:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
         raise ConfError(Mistake((name,), f"not valid YAML: {error.problem} {error.context or ''}", line)) from None
-    except yaml.YAMLError:
-        raise ConfError(Mistake((name,), "not UTF-8 text; save it as UTF-8")) from None
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        why = "holds a control character" if "control" in error.reason else "not UTF-8 text; save it as UTF-8"
+        raise ConfError(Mistake((name,), why, line)) from None
 
 
 @contextmanager
@@ -118,8 +120,11 @@ class _Reader:
                 raise _refusal(event, place, f"duplicate key; it is also on line {self._lines[place]}")
             self._lines[place] = _line_of(event)
             found[event.value] = self._value(next(self._events), place)
-        inherited = found.pop("<<") if isinstance(found.get("<<"), dict) else {}
-        return inherited | found
+        merged = found["<<"] if isinstance(found.get("<<"), list) else [found.get("<<")]
+        if not all(isinstance(source, dict) for source in merged):
+            return found
+        del found["<<"]
+        return {key: value for source in [*reversed(merged), found] for key, value in source.items()}
 
 
 def _plain(text: str) -> Json:

@@ -1,5 +1,6 @@
 """Logs: one JSON object a line on standard error, with secrets removed. A terminal gets plain lines."""
 
+import json
 import logging
 import sys
 from datetime import UTC, datetime
@@ -32,7 +33,7 @@ class Formatter(logging.Formatter):
         }
         line = self.scrubber.value({key: _plain_value(value) for key, value in line.items()}, is_message=True)
         if not self._plain:
-            return orjson.dumps(line).decode()
+            return _escaped(line)
         traceback = line.pop("traceback", "")
         rest = " ".join(f"{key}={line[key]}" for key in fields if key in line)
         return "\n".join(
@@ -43,6 +44,12 @@ class Formatter(logging.Formatter):
 def printable(text: str) -> str:
     """Control characters are spelled out, so that users' text cannot move a cursor or forge a line."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _escaped(line: dict[str, object]) -> str:
+    """JSON may hold C1 controls and direction marks as they are, which `tail` would pass to a terminal."""
+    text = orjson.dumps(line).decode()
+    return text if text.isprintable() else json.dumps(line, separators=(",", ":"))
 
 
 def _plain_value(value: object) -> object:

@@ -104,7 +104,8 @@ def start_system(log_file: Path) -> ActorSystem:
 
 
 def detach(system: ActorSystem) -> None:
-    """Closes the launcher's own listener, which nothing would ever read again."""
+    """Closes the launcher's own listener, which nothing would ever read again, and the copies that children inherit."""
+    system._systemBase.transport.socket.shutdown(socket.SHUT_RD)
     system._systemBase.transport.close()
 
 

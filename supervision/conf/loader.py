@@ -27,9 +27,19 @@ _OPTION_KEYS = frozenset(attrs.fields_dict(PlantOptions))
 def load(folder: Path, earlier: Conf | None = None) -> Conf:
     """`earlier` is the conf that this one replaces."""
     lines: Lines = {}
-    sources = read_sources(folder, lines, earlier.sources if earlier else None)
-    with located(lines):
-        return build(sources)
+    try:
+        with located(lines):
+            return build(read_sources(folder, lines, earlier.sources if earlier else None))
+    except ConfError as error:
+        raise ConfError(*(_in_real_file(found, folder) for found in error.mistakes)) from None
+
+
+def _in_real_file(found: Mistake, folder: Path) -> Mistake:
+    """A file is known by its `.yaml` name, even if it was saved as `.yml`."""
+    file = str(found.where[0])
+    if not (folder / file).exists() and (folder / (other := f"{file.removesuffix('.yaml')}.yml")).exists():
+        return attrs.evolve(found, where=(other, *found.where[1:]))
+    return found
 
 
 def build(sources: Sources) -> Conf:
@@ -87,7 +97,8 @@ class _Builder:
             raise ConfError(*self._mistakes)
 
     def _entry(self, name: str) -> Layer:
-        return self._registry.ports[name], (REGISTRY, "ports", name)
+        declared = any(name in ports for ports in self._application.side_effects.values())
+        return ({"side_effect": True} if declared else {}) | self._registry.ports[name], (REGISTRY, "ports", name)
 
     def _shared_port(self, name: str) -> PortSpec:
         if not NAME.fullmatch(name):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from recloser.actors.documents import MAX_BYTES, Lines, located, read_document
+from recloser.actors.documents import MAX_BYTES, Lines, read_document
 from recloser.actors.mistakes import ConfError, Mistake, Where, mistake
 from recloser.actors.values import Json
 from recloser.supervision.conf.secrecy import secrets_in
@@ -42,9 +42,8 @@ def read_sources(folder: Path, lines: Lines, earlier: Sources | None = None) -> 
         reader.secrets[file].update(secrets)
     registry = reader.read(REGISTRY, fill=True)
     plants, routes = reader.read_all("plants", fill=True), reader.read_all("routes", fill=False)
-    with located(lines):
-        if reader.mistakes:
-            raise ConfError(*reader.mistakes)
+    if reader.mistakes:
+        raise ConfError(*reader.mistakes)
     return Sources(str(folder), registry, plants, routes, {file: sorted(s) for file, s in reader.secrets.items() if s})
 
 

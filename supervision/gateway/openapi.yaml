@@ -34,6 +34,7 @@ components:
       schema:
         enum: [queued, running, retry_wait, terminalizing, terminal, failed_infra, timed_out, cancelled, parked]
     reason: {name: reason, in: query, schema: {type: string}}
+    outage: {name: outage, in: query, description: Only cases that an outage stopped., schema: {type: boolean}}
     route: {name: route, in: query, schema: {type: string}}
     cursor:
       name: cursor
