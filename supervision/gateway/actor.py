@@ -23,6 +23,7 @@ from recloser.supervision.gateway.backend import Backend
 from recloser.supervision.gateway.connections import Connection, Server
 from recloser.supervision.gateway.control import Control
 from recloser.supervision.gateway.routing import ENDPOINTS, Endpoint, Visit, problem_reply
+from recloser.supervision.gateway.shares import Shares
 from recloser.supervision.process import LoopProcess
 
 log = logging.getLogger("recloser")
@@ -40,6 +41,7 @@ class Gateway(LoopProcess):
         self.backend = Backend(self)
         self.control = Control(boot.folder.own(CONTROL, Committer(), CONTROL_MAP_BYTES), boot.clock)
         self.access = Access(boot.folder.path, self.control.store, boot.clock)
+        self.shares = Shares(self.loop)
         self.batch_turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(BATCHES_AT_ONCE))
         self._server = Server(self._handle, lambda: self.conf.registry.gateway)
         self.spawn(self._server.sweep())

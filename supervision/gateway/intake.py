@@ -21,6 +21,7 @@ from recloser.supervision.gateway.routing import Visit, endpoint, json_reply, re
 from recloser.supervision.items import Piece, is_array, is_one, scan, without_mark
 
 CHUNK_BYTES = 1 << 20
+PIECES_PER_PAUSE = 25
 MAX_BATCH_ITEMS = 100_000
 MAX_KEY_LENGTH = 1024
 SMALL_BYTES = 64 << 10
@@ -49,7 +50,13 @@ class _Target:
             "wait_s": wait_s,
             "batch": batch,
         }
-        return await self.visit.gateway.backend.ask(self.visit.path["plant"], "submit", arguments)
+        gateway, plant_id = self.visit.gateway, self.visit.path["plant"]
+        try:
+            if turn := gateway.shares.enter(plant_id, len(items), bool(wait_s)):
+                await turn
+            return await gateway.backend.ask(plant_id, "submit", arguments)
+        finally:
+            gateway.shares.leave(plant_id, len(items), bool(wait_s))
 
 
 @endpoint(
@@ -139,7 +146,7 @@ def _lone_item(pieces: list[Piece], in_array: bool) -> bytes | None:
 async def _pieces(data: bytes, item_bytes: int) -> list[Piece]:
     pieces: list[Piece] = []
     for piece in scan(data):
-        if piece is None or len(pieces) % CHUNK_ITEMS == CHUNK_ITEMS - 1:
+        if piece is None or len(pieces) % PIECES_PER_PAUSE == PIECES_PER_PAUSE - 1:
             await asyncio.sleep(0)
         if piece is not None:
             if len(pieces) == MAX_BATCH_ITEMS:

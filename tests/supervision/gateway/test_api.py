@@ -226,7 +226,7 @@ def test_a_body_of_no_declared_length_is_refused_as_it_passes_the_limit(node, pa
             head(node, f"/v1/plants/other/{path}", "Transfer-Encoding: chunked") + b"60000\r\n" + b" " * 0x60000
         )
         assert f"limit_{limit}_bytes".encode() in line.recv(4096)
-    assert not [path for path in (node.data / "streams" / "other").glob("*")]
+    assert not list((node.data / "streams" / "other").glob("*"))
 
 
 def test_an_upload_is_kept_once(node):

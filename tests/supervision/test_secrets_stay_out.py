@@ -1,0 +1,83 @@
+"""Planted secrets, echoed in every way that a service or a port can, are found nowhere afterwards."""
+
+import base64
+import json
+
+from aiohttp import web
+
+from recloser.supervision.gateway import actor
+
+SECRETS = {
+    "HEADER": "hdr-7f3Kq/91+Zx0aa",
+    "QUERY": "qry-Lm28&vB77=xTq",
+    "FILED": "fil-0Pw93nnRt5yyE2",
+    "ROTATED": "rot-55Hg1sXc8uuW0d",
+    "SIGNING": base64.b64encode(b"sig-signing-key-0042").decode(),
+}
+PORTS = """
+    import logging
+    import attrs
+    from recloser import PortActor, non_retryable
+
+    class Careless(PortActor):
+        @attrs.frozen
+        class Settings:
+            api_key: str
+
+        async def handle(self, call):
+            logging.getLogger("mine").error("calling with %s", self.settings)
+            if call.body == "cut":
+                return non_retryable("no", self.settings.api_key[:-3], body=self.settings.api_key[:-3])
+            raise ValueError(f"refused: {self.settings.api_key}")
+"""
+
+
+def told(got):
+    return {"headers": dict(got.headers), "url": got.raw_path, "sign": SECRETS["SIGNING"]}
+
+
+def test_an_echoed_secret_is_in_no_file_log_reply_or_output(conf, service, start_node):
+    service.on("/ok", told)
+    service.on("/stream", told)
+    service.on("/sink", told)
+    service.on("/401", lambda got: web.json_response(told(got), status=401))
+    service.on("/text", lambda got: web.Response(text=json.dumps(told(got)).replace("/", "\\/") + "<hr>"))
+    service.on("/long", lambda got: web.Response(text="x" * 4075 + got.headers["authorization"], status=400))
+    service.on("/old", lambda _: {"was": SECRETS["FILED"]})
+    login = {"headers": {"Authorization": "Bearer ${HEADER}", "X-Other": "${file:key}"}, "query": {"k": "${QUERY}"}}
+    ports = {name: service.entry(f"/{name}", **login) for name in ("ok", "401", "text", "long", "old")}
+    ports["stream"] = service.entry("/stream", stream=True, **login)
+    ports["sink"] = service.entry("/sink", side_effect=True, sign="whsec_${SIGNING}", **login)
+    ports["inside"] = {"type": "careless:Careless", "api_key": "${file:key}", "max_attempts": 1}
+    ports["apart"] = ports["inside"] | {"isolation": "process"}
+    routes = {f"to_{name}": [{"to": name}] for name in ports} | {"plant": [{"set_body": "[plant.erp, body, headers]"}]}
+    files = {"careless.py": PORTS, "key": SECRETS["FILED"]}
+    plants = {"acme": {"erp": {"password": "${HEADER}"}}}
+    folder = conf(ports, routes, plants, files, alerts={"url": service.url("/alerts")})
+    node = start_node(folder, env=SECRETS)
+
+    cases = {route: node.submit(route, {}, wait=30) for route in routes if route != "to_old"}
+    cases["cut"] = node.submit("to_inside", "cut", wait=30)
+    cases["sent"] = node.post("/v1/plants/acme/routes/plant?wait=30", SECRETS["QUERY"], {"X-Note": SECRETS["QUERY"]})
+    (folder / "key").write_text(SECRETS["ROTATED"])
+    node.post("/v1/reload", {"why": f"replacing {SECRETS['FILED']}"})
+    cases |= {"old": node.submit("to_old", {}, wait=30), "new": node.submit("to_ok", {}, wait=30)}
+
+    assert [got.headers["x-other"] for got in service.at("/ok")] == [SECRETS["FILED"], SECRETS["ROTATED"]]
+    assert service.at("/ok")[0].headers["authorization"] == f"Bearer {SECRETS['HEADER']}"
+    for name in cases.keys() - {"to_stream", "to_long"}:
+        assert "[secret]" in json.dumps(cases[name]), name
+    assert "calling with" in node.log
+
+    lists = [known.template for known in actor.ENDPOINTS if known.method == "GET" and "{" not in known.template]
+    journals = [f"/v1/plants/acme/cases/{case['case_id']}/journal" for case in cases.values()]
+    seen = {path: node.request("GET", path).data for path in lists + journals}
+    for command in (("submit", "-", "--route", "to_401", "--plant", "acme", "--wait"), ("check", "--conf", folder)):
+        done = node.cli(*command, stdin="{}", env=SECRETS)
+        seen[command] = (done.stdout + done.stderr).encode()
+    node.stop()
+    seen |= {path: path.read_bytes() for path in [node.log_file, *node.data.rglob("*")] if path.is_file()}
+    seen |= {"alerts": b"".join(got.data for got in service.at("/alerts")), "cases": json.dumps(cases).encode()}
+    assert [
+        (where, name) for where, data in seen.items() for name, s in SECRETS.items() if s[:8].encode() in data
+    ] == []
