@@ -10,6 +10,12 @@ Json: TypeAlias = Any
 
 _SHAPE = bytes.maketrans(b"123456789{", b"000000000[")
 _LONG_NUMBER = b"0" * 19
+_NOT_JSON = {
+    ("NaN", "Infinity", "-Infinity"): "NaN or Infinity (send null, or leave the field out)",
+    ("//", "/*", "#"): "a comment",
+    ("```",): "a Markdown fence",
+    ("'", "\u201c", "\u201d"): 'a quote other than "',
+}
 
 
 class BadValue(ValueError):
@@ -31,7 +37,7 @@ def parse(data: bytes, nesting: int) -> Json:
     except orjson.JSONDecodeError as error:
         if "depth limit" in error.msg:
             raise over_limit("nesting", nesting) from None
-        raise BadValue(f"not valid JSON: {error.msg} at column {error.colno}", line=error.lineno) from None
+        raise BadValue(f"not valid JSON: {_cause(error)} at column {error.colno}", line=error.lineno) from None
     shape = data.translate(_SHAPE)
     if shape.count(b"[") > nesting and _deeper_than(value, nesting):
         raise over_limit("nesting", nesting)
@@ -66,6 +72,11 @@ def copy(value: Json) -> Json:
 def digest(value: Json) -> bytes:
     """Sixteen bytes that stand for the value, whatever its key order."""
     return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).digest()[:16]
+
+
+def _cause(error: orjson.JSONDecodeError) -> str:
+    found = (cause for starts, cause in _NOT_JSON.items() if error.doc.startswith(starts, error.pos))
+    return "text that is not UTF-8" if "UTF-8" in error.msg else next(found, error.msg)
 
 
 def _deeper_than(value: Json, limit: int) -> bool:

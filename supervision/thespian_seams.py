@@ -12,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,7 +23,7 @@ os.environ["THESPIAN_BASE_IPADDR"] = "127.0.0.1"
 os.environ["THESPIAN_MAX_PENDING_TRANSMITS"] = "100000"
 
 from thespian.actors import Actor, ActorAddress, ActorExitRequest, ActorSystem, ChildActorExited
-from thespian.system import simpleSystemBase, utilis
+from thespian.system import simpleSystemBase, systemBase, utilis
 from thespian.system.transport import IPBase, ReceiveEnvelope, TCPTransport, TransmitIntent, streamBuffer
 
 from recloser.supervision import logs
@@ -101,6 +102,12 @@ def start_system(log_file: Path) -> ActorSystem:
         reserved.bind((LOOPBACK, 0))
         quiet = {"version": 1, "disable_existing_loggers": False}
         return ActorSystem("multiprocTCPBase", {"Admin Port": reserved.getsockname()[1]}, quiet, transientUnique=True)
+
+
+def create_root(system: ActorSystem, actor: type[Actor], within_s: float) -> None:
+    """Thespian would wait 50 s to hear from an actor that was killed as it started."""
+    systemBase.MAX_CHILD_ACTOR_CREATE_DELAY = timedelta(seconds=within_s)
+    system.createActor(actor)
 
 
 def detach(system: ActorSystem) -> None:

@@ -42,9 +42,9 @@ def _operation(known: Endpoint, path: str, name: str) -> Json:
     summary, _, more = (inspect.getdoc(known.handler) or "").partition("\n\n")
     needs = _NEEDS.get(known.scope, f"a token with the scope `{known.scope}`")
     parameters = [*map(_in_path, re.findall(r"\{(\w+)\}", path)), *(_ref("parameters", key) for key in known.query)]
-    replies: dict[str, Json] = {
-        str(status): _ref("responses", reply) for status, reply in (known.gives or {}).items()
-    } or {"2XX": {"description": "Success."}}
+    replies: dict[str, Json] = {str(status): _reply(reply) for status, reply in (known.gives or {}).items()} or {
+        "2XX": {"description": "Success."}
+    }
     operation = {
         "operationId": name,
         "summary": summary,
@@ -56,6 +56,11 @@ def _operation(known: Endpoint, path: str, name: str) -> Json:
     return operation | (
         {"requestBody": _ref("requestBodies", known.takes or "Order")} if known.method == "POST" else {}
     )
+
+
+def _reply(name: str) -> Json:
+    """A shared reply's name, or a media type."""
+    return {"description": "Success.", "content": {name: {}}} if "/" in name else _ref("responses", name)
 
 
 def _in_path(name: str) -> Json:

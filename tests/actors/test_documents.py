@@ -59,7 +59,9 @@ TOWER = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range
     [
         ("a: 1\nb: 2\na: 3", "f.yaml:3: a: duplicate key; it is also on line 1"),
         ("a:\n  - b: 1\n    'b': 2", "f.yaml:3: a[0].b: duplicate key"),
-        ("a: 1\n\tb: 2", "f.yaml:2: not valid YAML"),
+        ("a: 1\n\tb: 2", "f.yaml:2: not valid YAML: line 2 is indented with a tab"),
+        ("a:\xa01\nb: 2", "line 1 has a no-break space"),
+        ("a: [1\nb: 2", "f.yaml:2: not valid YAML"),
         ("a: 1\n---\nb: 2", "a second YAML document"),
         ("a: !!python/object:os.system x", "as a tag"),
         ("when: !vars.done", "put the value in quotes"),

@@ -4,14 +4,14 @@ import copy
 import json
 import os
 import random
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
 from recloser.actors.mistakes import ConfError
 from recloser.actors.outcomes import StepError
 from recloser.actors.policy import Limits
-from recloser.actors.streams import read_items
+from recloser.actors.streams import Items
 from recloser.supervision.conf.loader import load
 
 SCALE = int(os.environ.get("RECLOSER_FUZZ", 1))
@@ -109,6 +109,8 @@ def test_a_damaged_stream_gives_items_or_a_typed_error(tmp_path, form):
     chance, name, read = random.Random(form), f"{'0' * 32}.{'0' * 16}", 0
     for _ in range(500 * SCALE):
         (tmp_path / name).write_bytes(with_odd_bytes(STREAMS[form], chance))
-        with suppress(StepError):
-            read += len(list(read_items({"$stream": name}, form, tmp_path, Limits(item_bytes=40))))
+        items, place = Items({"$stream": name}, form, 1, tmp_path, Limits(item_bytes=40)), None
+        with suppress(StepError), closing(items):
+            while found := items.read(place):
+                read, place = read + 1, found[1]
     assert read > 100

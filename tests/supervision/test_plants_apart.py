@@ -44,6 +44,24 @@ def test_a_port_remembers_only_its_own_plant(conf):
         assert [rehearsal.run("keep", "", plant=plant).case.body for plant in PLANTS] == [[p, p] for p in PLANTS]
 
 
+def test_memory_and_the_corpus_answer_from_the_plants_own_data(conf):
+    ports = {
+        "memory": {"type": "recloser.ports.decision.memory:Memory"},
+        "corpus": {"type": "recloser.ports.decision.corpus:OeCorpus", "folder": "common"},
+    }
+    plants = {"a": {"ports": {"corpus": {"folder": "private"}}}, "b": {}}
+    files = {"common/air.md": "# Leaks\nMend compressor leaks.", "private/air.md": "# Leaks\nOur compressor is zebra."}
+    fact = {"closure_id": "c", "fact_schema_version": "1", "finding_id": "f", "outcome": "done"}
+    fact |= {"category": "idle_load", "assets": ["press"]}
+    recall = {"operation": "recall", "category": "idle_load", "assets": ["press"]}
+    with Rehearsal(conf(ports, {name: [{"to": name}] for name in ports}, plants, files)) as rehearsal:
+        rehearsal.run("memory", {"operation": "remember", "fact": fact}, plant="a")
+        assert [rehearsal.run("memory", recall, plant=p).case.body["facts"] for p in "ab"] == [[fact], []]
+        ours, theirs = (str(rehearsal.run("corpus", {"query": "compressor zebra"}, plant=p).case.body) for p in "ab")
+        assert "zebra" in ours
+        assert "Mend" in theirs and "zebra" not in theirs
+
+
 def test_a_body_cannot_name_another_plants_stream(conf, start_node, service):
     read = {"streaming_split": {"format": "lines", "steps": [{"to": "seen"}]}}
     routes = {

@@ -126,6 +126,10 @@ def test_the_asyncio_loop_runs_on_the_transports_thread(probed):
     assert probed["loop_ran_on"] == "MainThread"
 
 
+def test_the_wait_for_a_root_actor_is_read_from_where_it_is_set():
+    assert "MAX_CHILD_ACTOR_CREATE_DELAY" in seams.systemBase.systemBase.newPrimaryActor.__code__.co_names
+
+
 def test_a_detached_launcher_listens_no_more(probed):
     assert probed["launcher_listeners"] == [1, 0]
 
