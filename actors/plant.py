@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from recloser.actors.cases import Case
     from recloser.actors.routes import Route
     from recloser.actors.run import Run
-    from recloser.actors.segments.cache import Miss
+    from recloser.actors.segments.misses import Miss
 
 RUNNER = "runner"
 

@@ -119,7 +119,7 @@ class Waker:
         was_parked = case.parked
         lines.make_ready(self._plant, case)
         self._plant.store.cases.save(case)
-        if was_parked:
+        if was_parked and not self._plant.store.cases.counts()["parked"]:
             clear_spent_alerts(self._plant)
         self._runner.offer(case)
 

@@ -102,8 +102,11 @@ class Launcher:
     def __enter__(self) -> Self:
         _prepare_process()
         logs.Formatter.scrubber = self._boot.conf.scrubber
-        if not (self.folder.path / "admin.token").exists():
-            write_durably(self.folder.path / "admin.token", f"rcl_{secrets.token_urlsafe(32)}\n".encode())
+        if not (token_file := self.folder.path / "admin.token").exists():
+            try:
+                write_durably(token_file, f"rcl_{secrets.token_urlsafe(32)}\n".encode())
+            except OSError as error:
+                raise LaunchError(f"cannot write {token_file}: {error.strerror}") from None
         note = json.dumps({"url": self.url, "pid": os.getpid(), "conf": self._boot.conf.sources.folder}).encode()
         with suppress(OSError):  # over the last note, whose block is ours even on a full disk
             os.ftruncate(self._lock, os.pwrite(self._lock, note, 0))

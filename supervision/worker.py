@@ -49,6 +49,8 @@ class Worker(LoopProcess):
     def reconfigure(self) -> None:
         boot, estate = self.boot, self._estate
         estate.policy = self.conf.registry.supervision
+        for owned in self._shards.values():
+            owned.room.map_bytes = self.conf.registry.store.map_bytes
         stored = (plant_id for shard in self._shards.values() for plant_id in plants_in(shard))
         for plant_id in sorted({*self.conf.plants, *stored, *estate.plants}):
             if shard := self._shards.get(boot.folder.shard_of(plant_id)):

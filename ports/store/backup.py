@@ -15,7 +15,7 @@ from recloser.actors.files import make_folder, sync_folder
 from recloser.actors.values import Json
 from recloser.ports.store import keys
 from recloser.ports.store.committer import Committer
-from recloser.ports.store.folder import CONTROL, MANIFEST, DataFolder, FolderError, take_lock
+from recloser.ports.store.folder import MANIFEST, DataFolder, FolderError, take_lock
 from recloser.ports.store.plant import plants_in
 from recloser.ports.store.shard import Shard
 
@@ -68,8 +68,8 @@ def restore(backup: Path, data: Path) -> list[str]:
 def flaws_of(backup: Path) -> Iterator[str]:
     """Where a backup differs from its manifest."""
     whole = False
-    for line in _lines(backup):
-        whole = "files" in line
+    for number, line in enumerate(_lines(backup)):
+        whole = line.get("files") == number
         if (name := line.get("path")) is None:
             continue
         if Path(name).is_absolute() or ".." in Path(name).parts:
@@ -79,12 +79,12 @@ def flaws_of(backup: Path) -> Iterator[str]:
         elif _digest(backup / name) != line.get("sha256"):
             yield f"{name} has changed since the backup was made"
     if not whole:
-        yield "the backup did not finish"
+        yield "the backup did not finish, or its manifest is damaged"
 
 
 def _lines(backup: Path) -> Iterator[dict[str, Json]]:
     with (backup / MANIFEST).open("rb") as manifest, suppress(orjson.JSONDecodeError):  # it then lacks its last line
-        yield from map(orjson.loads, manifest)
+        yield from (line for line in map(orjson.loads, manifest) if isinstance(line, dict))
 
 
 def _made_empty(folder: Path, apart_from: Path) -> Path:
@@ -99,7 +99,7 @@ def _made_empty(folder: Path, apart_from: Path) -> Path:
 
 def _copy_shards(folder: DataFolder, target: Path) -> Iterator[Path]:
     (target / "store").mkdir()
-    for source in map(folder.file_of, (*range(folder.shards), CONTROL)):
+    for source in folder.files:
         copy = target / "store" / source.name
         copy.touch(0o600)
         with closing(Shard(source)) as shard, copy.open("wb") as file:

@@ -8,6 +8,8 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
+import lmdb
+
 from recloser.actors.clock import Clock
 from recloser.actors.files import make_folder, sync_folder, write_durably
 from recloser.ports.store.committer import Committer
@@ -53,9 +55,19 @@ class DataFolder:
                 raise FolderError(f"{path} is a backup, or a restore that did not finish; use `recloser restore`")
             if not (path / "format.json").exists():
                 _lay_out(path)
-            return cls(path), lock
-        except OSError as error:
-            raise FolderError(f"{path} cannot be used as the data folder: {error.strerror}") from None
+            folder = cls(path)
+        except (OSError, lmdb.Error) as error:
+            why = getattr(error, "strerror", error)
+            raise FolderError(f"{path} cannot be used as the data folder: {why}") from None
+        for file in folder.files:
+            if not file.exists() or not file.stat().st_size:  # LMDB would start afresh without a word
+                raise FolderError(f"{file} is missing or empty; restore a backup into a new folder")
+        return folder, lock
+
+    @property
+    def files(self) -> list[Path]:
+        """Every LMDB environment."""
+        return [self.file_of(shard) for shard in (*range(self.shards), CONTROL)]
 
     def shard_of(self, plant_id: str) -> int:
         return zlib.crc32(plant_id.encode()) % self.shards

@@ -15,16 +15,20 @@ _MAX_STEP_BYTES = 64 << 20
 
 class Room:
     def __init__(self, path: Path, map_bytes: int) -> None:
-        self._path, self._map_bytes = path, map_bytes
+        self._path, self.map_bytes = path, map_bytes
         self._held_bytes = 0
+
+    def span_bytes(self) -> int:
+        """How much to map. A file that has outgrown a lowered limit needs its reserve too."""
+        return max(self.map_bytes, self._path.stat().st_size if self._path.exists() else 0) + RESERVE_BYTES
 
     def claim(self, transaction: lmdb.Transaction, keys: int) -> None:
         """Raises `OSError` unless the reserve will still be there once this transaction is committed."""
         pages = transaction.stat()
         used = pages["psize"] * (pages["branch_pages"] + pages["leaf_pages"] + pages["overflow_pages"])
         needed = used + min(used, keys * _COPIED_BYTES_PER_KEY)
-        if needed > self._map_bytes:
-            raise OSError(errno.ENOSPC, f"it has reached `store.map_bytes` ({self._map_bytes:,})")
+        if needed > self.map_bytes:
+            raise OSError(errno.ENOSPC, f"it has reached `store.map_bytes` ({self.map_bytes:,})")
         if needed + RESERVE_BYTES > self._held_bytes:
             self._hold(needed + RESERVE_BYTES)
 

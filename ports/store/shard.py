@@ -38,12 +38,12 @@ class Shard:
         self, path: Path, committer: Committer | None = None, *, map_bytes: int = MAP_BYTES, sync: bool = True
     ) -> None:
         """With no committer, the shard is opened for reading, and shows the store as it was at its first read."""
-        size = map_bytes + RESERVE_BYTES
         self._open = partial(
-            lmdb.open, str(path), size, subdir=False, readonly=not committer, sync=sync, mode=0o600, readahead=False
+            lmdb.open, str(path), subdir=False, readonly=not committer, sync=sync, mode=0o600, readahead=False
         )
-        self.env = self._open()
-        self._room = Room(path, map_bytes)
+        self.room = Room(path, map_bytes)
+        self._mapped_bytes = self.room.span_bytes()
+        self.env = self._open(map_size=self._mapped_bytes)
         self.name = path.stem
         self.down = ""
         """Why the last commit failed, until a probe succeeds."""
@@ -163,6 +163,9 @@ class Shard:
             self._pending = dict.fromkeys(_PROBE_KEYS, _PROBE_PAGE)
         self._committing, self._committed, self._pending, self._waiting = self._pending, self._waiting, {}, []
         self._drop_snapshot()
+        if self.room.map_bytes + RESERVE_BYTES > self._mapped_bytes:  # only now is no transaction open
+            self._mapped_bytes = self.room.span_bytes()
+            self.env.set_mapsize(self._mapped_bytes)
 
     def write(self, applied: Callable[[], None]) -> str:
         try:
@@ -174,7 +177,7 @@ class Shard:
                     for key, value in self._committing.items():
                         transaction.delete(key) if value is None else transaction.put(key, value)
                     if self._purpose != "free":
-                        self._room.claim(transaction, len(self._committing))
+                        self.room.claim(transaction, len(self._committing))
                 except BaseException:
                     transaction.abort()
                     raise
@@ -231,7 +234,7 @@ class Shard:
         except lmdb.Error:
             self.env.close()
             with suppress(lmdb.Error):  # the next probe fails, and comes here again
-                self.env = self._open()
+                self.env = self._open(map_size=self._mapped_bytes)
 
     def _take_snapshot(self) -> lmdb.Transaction:
         """It is dropped at each commit, so it pins no page that the commit after could use."""

@@ -18,7 +18,7 @@ from recloser.actors.store import Damaged
 from recloser.ports.store import keys
 from recloser.ports.store.backup import flaws_of
 from recloser.ports.store.cases import count
-from recloser.ports.store.folder import CONTROL, MANIFEST, DataFolder
+from recloser.ports.store.folder import MANIFEST, DataFolder
 from recloser.ports.store.plant import LmdbPlantStore, plants_in
 from recloser.ports.store.shard import Shard
 
@@ -42,7 +42,7 @@ def verify(folder: DataFolder) -> Report:
     report = Report()
     for flaw in flaws_of(folder.path) if (folder.path / MANIFEST).exists() else ():
         report.note(flaw)
-    for file in map(folder.file_of, (*range(folder.shards), CONTROL)):
+    for file in folder.files:
         try:  # LMDB trusts its pages, and a damaged one can kill the process that reads it
             with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as reader:
                 report = reader.submit(_check_shard, file, report).result()

@@ -137,6 +137,13 @@ def test_a_slip_is_refused_by_name(stopped, command, said):
     assert said in done(cli(*command.split(), cwd=stopped), 2)
 
 
+def test_a_node_does_not_start_afresh_on_a_missing_shard(copy):
+    (copy / "data/store/shard-3.mdb").unlink()
+    assert "shard-3.mdb is missing" in done(
+        cli("serve", "--conf", "conf", "--data", "data", "--listen", ":0", cwd=copy), 2
+    )
+
+
 def test_a_newer_format_is_refused(copy):
     (copy / "data/format.json").write_text('{"version": 2, "shards": 8}')
     assert "store format 2" in done(cli("verify", "--data", copy / "data"), 2)
@@ -201,11 +208,14 @@ def test_retention_deletes_old_cases_and_their_keys_outlive_them(conf, start_nod
     assert (node.case(pinned_again, wait=30)["state"], draft.exists()) == ("terminal", False)
 
 
-def test_a_full_map_refuses_work_until_it_is_pruned(conf, start_node):
-    node = start_node(conf(routes={"r": ECHO}, store={"map_bytes": 4 << 20}))
+def test_a_full_map_refuses_work_until_it_is_raised_or_pruned(conf, start_node):
+    node = start_node(conf(routes={"r": ECHO}, store={"map_bytes": 1 << 20}))
     accepted = fill(node)
+    conf(store={"map_bytes": 4 << 20})
+    node.post("/v1/reload")
+    until(lambda: is_well(node))
+    accepted += fill(node)
     assert {node.case(case)["state"] for case in accepted} == {"terminal"}
-    assert node.request("GET", "/readyz").status == 503
     until(lambda: [alert for alert in node.get("/v1/alerts") if "map_bytes" in alert["message"]])
     assert done(node.cli("prune", "--older-than", "0", "--json"))["cases"] >= len(accepted)
     until(lambda: is_well(node))
