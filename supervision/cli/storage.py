@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from recloser.supervision.cli.options import BadInput, Common, Failure, common
+from recloser.supervision.cli.options import BadInput, Common, Failure, common, plants_option
 
 _UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -94,8 +94,8 @@ def _age_ms(_: click.Context, __: click.Parameter, text: str | None) -> int | No
 
 @click.command()
 @click.option("--older-than", "age_ms", callback=_age_ms, metavar="AGE", help="Such as 30d.  [default: `retention_ms`]")
-@click.option("--plant", "plants", multiple=True, metavar="ID", help="Only this plant. May be repeated.")
-@common(remote=True)
+@plants_option
+@common(remote=True, audited=True)
 def prune(options: Common, age_ms: int | None, plants: tuple[str, ...]) -> None:
     """Delete old final cases. Their idempotency keys stay. It works on a full disk, and on a stopped node."""
     from recloser.supervision.cli.client import running_node
@@ -116,11 +116,11 @@ def prune(options: Common, age_ms: int | None, plants: tuple[str, ...]) -> None:
 def _prune_live(options: Common, age_ms: int | None, plants: tuple[str, ...]) -> tuple[list[Any], int]:
     client = options.client()
     drafts = client.post("prune-drafts")["drafts"]
-    rows = []
+    rows, order = [], options.order(older_than_ms=age_ms)
     for plant_id in plants or [plant["plant_id"] for plant in client.get("plants")]:
-        rows.append(row := client.post("plants", plant_id, "prune", order={"older_than_ms": age_ms}))
+        rows.append(row := client.post("plants", plant_id, "prune", order=order))
         while row["unfinished"]:
-            more = client.post("plants", plant_id, "prune", order={"older_than_ms": age_ms})
+            more = client.post("plants", plant_id, "prune", order=order)
             row |= more | {name: row[name] + more[name] for name in ("cases", "streams", "versions")}
     return rows, drafts
 

@@ -160,7 +160,7 @@ def test_an_actor_over_its_budget_is_held_down_and_tried_again(conf, start_node)
 
 def test_only_deaths_count_against_a_budget(conf, service, start_node):
     node = start_node(held(conf, service, supervision={"max_restarts": 1, "within_ms": 600_000, "hold_ms": 600_000}))
-    for path in ["node/worker-0/acme", "node/worker-0"] * 3:
+    for path in ["node/worker-0/acme", "node/worker-0", "node/gateway"] * 2:
         before = running(node, path)
         node.post("/v1/restart", {"path": path})
         running(node, path, other_than=None if path.endswith("acme") else before)
