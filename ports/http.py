@@ -156,14 +156,20 @@ class HttpPort(PortActor):
         try:
             method, url = self.settings.method, self._address(call)
             async with http_client.request(
-                self._client, method, url, headers, body, deadline_ms=call.deadline_ms, headers_first=call.side_effect
+                self._client,
+                method,
+                url,
+                headers,
+                body,
+                deadline_ms=call.deadline_ms,
+                headers_first=call.side_effect or self.settings.stream,
             ) as reply:
                 if not 200 <= reply.status < 300:
                     return await http_client.refusal(reply)
                 if call.side_effect:
                     call.accepted = True
                     return ok(await self._any_body(reply, give_up_s))
-                return await (self._stream(call, reply) if self.settings.stream else self._json(reply))
+                return await (self._stream(call, reply, give_up_s) if self.settings.stream else self._json(reply))
         except StepError as error:
             return non_retryable(error.error.code, str(error))
         except ClientError as error:
@@ -185,11 +191,14 @@ class HttpPort(PortActor):
                 "bad_reply", f"the reply is {error}", status=reply.status, body=data.decode(errors="replace")
             )
 
-    async def _stream(self, call: Call, reply: Response) -> Result:
+    async def _stream(self, call: Call, reply: Response, give_up_s: float) -> Result:
+        """It gives up just before the deadline, since a timeout would be retried."""
         try:
-            return ok(await self.save_stream(call, http_client.chunks(reply)))
-        except ClientError:
-            return non_retryable("stream_broken", "the stream broke off, and a stream is read only once")
+            async with asyncio.timeout_at(give_up_s):
+                return ok(await self.save_stream(call, http_client.chunks(reply)))
+        except (ClientError, TimeoutError) as error:
+            why = "outlasted the port's `deadline_ms`" if isinstance(error, TimeoutError) else "broke off"
+            return non_retryable("stream_broken", f"the stream {why}, and a stream is read only once")
 
     async def _any_body(self, reply: Response, give_up_s: float) -> Json:
         """The side effect has happened, so a body that is slow, broken or huge is let go."""

@@ -9,7 +9,6 @@ from recloser.actors.segments import misses
 from recloser.actors.segments.fan_in import PARTIAL
 from recloser.actors.segments.fan_out import Number, number
 from recloser.actors.segments.keys import hashed_key
-from recloser.actors.segments.misses import Miss as Miss
 from recloser.actors.segments.step import Step
 from recloser.actors.store import Damaged
 from recloser.actors.values import Json

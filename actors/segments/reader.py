@@ -1,5 +1,6 @@
 """Reads the parts that steps are written with, and gathers every mistake with its place."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar, overload
@@ -129,7 +130,13 @@ def _as_jmespath(value: Json) -> str:
     if isinstance(value, str):
         return value
     if value and isinstance(value, list):
-        return f"[{', '.join(f'({_as_jmespath(item)})' for item in value)}]"
+        return f"[{', '.join(map(_as_part, value))}]"
     if value and isinstance(value, dict):
-        return "{" + ", ".join(f"{encode(key).decode()}: ({_as_jmespath(item)})" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{encode(key).decode()}: {_as_part(item)}" for key, item in value.items()) + "}"
     return f"`{encode(value).decode()}`"
+
+
+def _as_part(value: Json) -> str:
+    """In parentheses if it could run into its neighbours. People read this text, in drawings and errors."""
+    text = _as_jmespath(value)
+    return text if not isinstance(value, str) or re.fullmatch(r"[a-z][\w.]*|'[\w .-]*'", text) else f"({text})"

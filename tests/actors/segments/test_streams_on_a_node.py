@@ -25,6 +25,7 @@ ROUTES = {
             }
         }
     ],
+    "hasty": [*to("hasty"), EACH],
     "twice": [*to("source"), {"do_try": {"steps": [EACH], "catch": [{"steps": [EACH]}]}}],
     "sheet": [{"streaming_split": {"format": "csv", "steps": to("item")}}],
 }
@@ -35,6 +36,7 @@ def running(tmp_path_factory):
     folder = tmp_path_factory.mktemp("streams")
     with Service() as service:
         ports = {"source": service.entry("/source", stream=True), "item": service.entry("/item", deadline_ms=60_000)}
+        ports["hasty"] = service.entry("/source", stream=True, deadline_ms=1500)
         with Node(write_conf(folder / "conf", ports, ROUTES), folder / "data") as node:
             yield service, node
 
@@ -76,6 +78,33 @@ def test_retries_and_catches_read_the_saved_copy(service, node):
     service.on("/item", lambda _: next(replies, 200))
     assert node.submit("twice", {}, wait=30)["body"] == {"items": 3, "failed": 0}
     assert (len(service.at("/source")), items(service)) == (1, [1, 1, 2, 3, 1, 2, 3])
+
+
+def test_a_source_that_breaks_after_three_items_fails_and_is_not_read_again(service, node):
+    async def break_off(_, request):
+        reply = web.StreamResponse()
+        await reply.prepare(request)
+        await reply.write(b"1\n2\n3\n")
+        request.transport.close()
+        return reply
+
+    service.on("/source", break_off)
+    case = node.submit("pull", {}, wait=30)
+    assert (case["outcome"], case["reason"]) == ("failed", "stream_broken")
+    assert (len(service.at("/source")), items(service)) == (1, [])
+
+
+def test_a_source_that_outlasts_its_deadline_fails_in_a_way_that_is_not_retried(service, node):
+    async def dawdle(_, request):
+        reply = web.StreamResponse()
+        await reply.prepare(request)
+        await reply.write(b"1\n")
+        await asyncio.Event().wait()
+
+    service.on("/source", dawdle)
+    error = node.submit("hasty", {}, wait=30)["error"]
+    assert (error["code"], error["kind"], items(service)) == ("stream_broken", "non_retryable", [])
+    assert "deadline_ms" in error["message"]
 
 
 def test_a_kill_in_mid_stream_resumes_from_the_saved_copy(service, node):
