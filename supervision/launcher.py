@@ -134,11 +134,10 @@ class Launcher:
                 self._build()
             return
         self._listen(wait_s)
-        policy = self._boot.conf.registry.supervision
-        if self._broken or self._silent_s * 1000 > policy.heartbeat_timeout_ms * 2:
+        if self._broken or self._silent_s > self._patience_s:
             self._demolish()
             self._restarts.count += 1
-            delay_ms = self._restarts.delay_ms(policy, self._boot.clock.now_ms())
+            delay_ms = self._restarts.delay_ms(self._boot.conf.registry.supervision, self._boot.clock.now_ms())
             self._build_at_s = time.monotonic() + delay_ms / 1000
             what = "keeps dying, and is held down" if self._restarts.held else "died" if self._broken else "hung"
             log.error("the node %s; it will be rebuilt", what, extra={"delay_ms": delay_ms})
@@ -153,6 +152,10 @@ class Launcher:
             while time.monotonic() < deadline and not self._broken:
                 self._listen(0.1)
 
+    @property
+    def _patience_s(self) -> float:
+        return self._boot.conf.registry.supervision.heartbeat_timeout_ms * 2 / 1000
+
     def _build(self) -> None:
         self._take_reloaded_conf()
         remove_drafts(self.folder.path / "streams", older_than_s=0)  # no process is left that could be writing one
@@ -165,7 +168,7 @@ class Launcher:
         try:
             system = thespian_seams.start_system(self.folder.path / "thespian.log")
             try:
-                system.createActor(NodeSupervisor)
+                thespian_seams.create_root(system, NodeSupervisor, self._patience_s)
             finally:
                 thespian_seams.detach(system)
         except Exception:

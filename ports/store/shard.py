@@ -165,7 +165,8 @@ class Shard:
         self._drop_snapshot()
         if self.room.map_bytes + RESERVE_BYTES > self._mapped_bytes:  # only now is no transaction open
             self._mapped_bytes = self.room.span_bytes()
-            self.env.set_mapsize(self._mapped_bytes)
+            with suppress(lmdb.Error):  # the commit then fails, and says why
+                self.env.set_mapsize(self._mapped_bytes)
 
     def write(self, applied: Callable[[], None]) -> str:
         try:

@@ -1,6 +1,7 @@
 """Supervision at each level, with real processes."""
 
 import asyncio
+import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -215,8 +216,9 @@ def test_a_node_over_its_budget_is_held_down_and_can_still_be_stopped(conf, serv
     assert node.stop() == 0
 
 
-@pytest.mark.parametrize("nth", range(1, 6))
+@pytest.mark.parametrize("nth", range(1, 6) if os.environ.get("RECLOSER_LONG_TESTS") else [3])
 def test_a_kill_of_each_process_as_it_is_born_is_survived(conf, service, start_node, nth):
+    """The third is the node supervisor. A kill of the admin or logger before it takes Thespian 5 s to notice."""
     node = start_node(held(conf, service, supervision={"within_ms": 1, "heartbeat_timeout_ms": 1000}))
     known = set(node.processes())
     running(node, "node").kill()
