@@ -27,9 +27,10 @@ def resolved(predicate: Json, evidence: Json) -> Json:
     if relative_to == "absolute" or not own:
         return None if threshold is None else plain | {"threshold": threshold}
     anchor = evidence["baseline_value" if relative_to == "baseline" else "actual_value"]
-    # Producers give a relative bound as the value itself. One far from its anchor may be a ratio or an offset.
+    # Producers give a relative bound as the value itself. One far from its anchor may be a ratio or an offset, so the
+    # baseline stands in for it.
     is_value = threshold is not None and abs(threshold - anchor) <= abs(anchor) / 2
-    return plain | {"threshold": threshold if is_value else anchor}
+    return plain | {"threshold": threshold if is_value else evidence["baseline_value"]}
 
 
 def is_met(predicate: Json, value: float) -> bool:

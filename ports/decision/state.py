@@ -63,6 +63,8 @@ class _StateReader(PortActor):
     async def _refresh(self) -> None:
         file = next(filter(Path.exists, self._files), None)
         stamp = file and (file, (status := file.stat()).st_mtime_ns, status.st_size)
+        if stamp and not status.st_size:
+            raise ValueError(f"{file} is empty, as a failed export leaves it; remove it if there is no state")
         if stamp != self._stamp:
             self._state = await asyncio.to_thread(read_file, file, StateFile) if file else StateFile()
             self._assets, self._stamp = {asset.id: asset for asset in self._state.assets}, stamp

@@ -2,13 +2,15 @@
 
 import re
 from datetime import UTC, datetime, time, timedelta, tzinfo
+from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-_PART = r"(?:(\d{1,6}(?:\.\d+)?)%s)?"
+_PART = r"(?:(\d{1,6}(?:\.\d{1,9})?)%s)?"
 _DURATION = re.compile(f"P(?!$){_PART % 'Y'}{_PART % 'M'}{_PART % 'W'}{_PART % 'D'}"
                        f"(?:T(?!$){_PART % 'H'}{_PART % 'M'}{_PART % 'S'})?", re.ASCII)  # fmt: skip
 _PART_SECONDS = 365 * 86_400, 30 * 86_400, 7 * 86_400, 86_400, 3600, 60, 1
+_LONGEST_WINDOW = 100
 _YEARS = range(1970, 3000)
 
 
@@ -36,6 +38,7 @@ def instant(text: str, zone: tzinfo = UTC) -> datetime:
     return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
 
 
+@lru_cache(maxsize=256)
 def duration(text: str) -> timedelta:
     if match := _DURATION.fullmatch(text):
         seconds = sum(float(part or 0) * unit for part, unit in zip(match.groups(), _PART_SECONDS, strict=True))
@@ -44,9 +47,10 @@ def duration(text: str) -> timedelta:
     raise ValueError(f"`{text[:60]}` is not an ISO 8601 duration such as PT30M or P1D")
 
 
+@lru_cache(maxsize=256)
 def window(text: str, zone: tzinfo = UTC) -> Window:
     first, slash, second = text.partition("/")
-    if not slash:
+    if not slash or len(text) > _LONGEST_WINDOW:
         raise ValueError("expected an ISO 8601 interval such as 2026-06-15T06:00:00Z/2026-06-15T07:00:00Z")
     start = instant(second, zone) - duration(first) if first.startswith("P") else instant(first, zone)
     end = start + duration(second) if second.startswith("P") else instant(second, zone)

@@ -40,7 +40,7 @@ def label(text: str, length: int = LABEL_LENGTH) -> str:
 def explanation(text: str, finding: Json) -> str | None:
     """A model's wording, if it cannot hold an amount: plain words, and no number but the finding's own."""
     words = " ".join(text.split())
-    if len(words) > EXPLANATION_LENGTH:
+    if not 0 < len(words) <= EXPLANATION_LENGTH:
         return None
     evidence, rest = finding["evidence"], words
     readings = [quantity(evidence[key], evidence["metric"]) for key in ("baseline_value", "actual_value")]

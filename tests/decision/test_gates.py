@@ -138,6 +138,15 @@ def test_a_loose_clearance_is_tightened_to_the_baseline_that_was_priced(decide):
     assert "at or below 1,320 kVA" in card(decide(loose))["what"]
 
 
+@pytest.mark.parametrize(
+    ("relative_to", "threshold"), [("actual_at_detect", 0.9), ("baseline", 1.05), ("baseline", 1320)]
+)
+def test_a_relative_clearance_is_never_read_as_a_bare_number(decide, relative_to, threshold):
+    body = finding()
+    body["ops_clearance"]["clearance_predicate"] |= {"relative_to": relative_to, "threshold": threshold}
+    assert "at or below 1,320 kVA" in card(decide(body))["what"]
+
+
 def test_state_past_the_hard_limit_is_not_used_though_its_port_is_up(rehearse):
     plant = rehearse(state={"as_of": (datetime.now(UTC) - timedelta(days=2)).isoformat(), "assets": [{"id": "x"}]})
     assert verdict(plant.run("decision", finding()).case) == ("emit", None, ["state_unknown"])

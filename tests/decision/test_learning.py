@@ -105,11 +105,12 @@ def test_zoom_reads_only_the_fields_on_its_allowlist(rehearse):
     assert run.calls_to("model_a")[0].body["details"] == {"compressor_2": {"monthly_kwh": 38_000}}
 
 
-def test_a_broken_state_file_counts_as_down_and_its_fault_is_on_the_case(rehearse):
-    plant = rehearse(state="assets:\n  - {id: a, movable: 1}\n")
+@pytest.mark.parametrize(("state", "fault"), [("assets:\n  - {id: a, movable: 1}\n", "yaml:2"), ("", "yaml is empty")])
+def test_a_broken_state_file_counts_as_down_and_its_fault_is_on_the_case(rehearse, state, fault):
+    plant = rehearse(state=state)
     case = plant.run("decision", finding()).case
     assert case.degraded == ["state_unknown", "no_zoom"]
-    assert "acme.yaml:2" in json.dumps(plant.ask("journal", case_id=case.case_id))
+    assert fault in json.dumps(plant.ask("journal", case_id=case.case_id))
 
 
 def test_a_plants_facts_guidance_and_state_reach_no_other_plant(rehearse, configure):
