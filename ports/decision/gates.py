@@ -28,7 +28,7 @@ def admit(exchange: Exchange) -> Outcome:
             return freshness.withhold_for_state(exchange)
         exchange, state = exchange.with_marks("state_unknown"), _NO_STATE
     if state["assets"] and (strangers := sorted(set(finding["assets"]) - set(state["assets"]))):
-        names = wording.listed([wording.label(name) for name in strangers])
+        names = wording.listed([repr(name[: wording.LABEL_LENGTH]) for name in strangers])
         return withhold(exchange, "unknown_asset", f"The plant does not list {names}.")
     if not (actions := _staffed(entry["actions"], {*map(str, exchange.plant.get("roles") or ()), *state["roles"]})):
         return missing_input(exchange, f"one of the roles {', '.join(entry['actions'][0]['owners'])}")

@@ -91,7 +91,7 @@ def test_cached_state_serves_until_the_hard_limit(rehearse, configure, service):
 
 def test_a_sink_that_refuses_then_hangs_gets_one_key_and_one_body(rehearse, configure, service):
     service.down()
-    plant = rehearse(ports=served(service, ["card_sink"], deadline_ms=50, side_effect=True))
+    plant = rehearse(ports=served(service, ["card_sink"], deadline_ms=50))
     case = plant.submit("decision", finding())
     until(lambda: plant.advance(100) or plant.ask("alerts"))
     service.on("/card_sink", hang)
@@ -100,7 +100,7 @@ def test_a_sink_that_refuses_then_hangs_gets_one_key_and_one_body(rehearse, conf
     newer = plant.submit("decision", finding(finding_version=2))
     assert (plant.wait(case, 0).state, plant.wait(newer, 0).state) == ("terminalizing", "queued")
     service.on("/card_sink", 204)
-    plant.reload(configure(served(service, ["card_sink"], side_effect=True)))
+    plant.reload(configure(served(service, ["card_sink"])))
     assert (plant.wait(case).decision, plant.wait(newer).reason) == ("emit", "same_proposal")
     assert len(service.received) > 1
     assert len({(got.headers["Idempotency-Key"], got.data) for got in service.received}) == 1
@@ -117,9 +117,7 @@ def test_no_redrive_when_the_plant_turns_it_off(rehearse):
 
 def test_every_port_is_replaced_by_a_service_written_from_the_docs(rehearse, service):
     answer(service, REPLIES)
-    ports = served(service, REPLIES)
-    ports["card_sink"]["side_effect"] = True
-    case = rehearse(ports=ports).run("decision", finding()).case
+    case = rehearse(ports=served(service, REPLIES)).run("decision", finding()).case
     assert verdict(case) == ("emit", None, [])
     for name, (fields, _) in documented_ports().items():
         assert [set(got.json) for got in service.at(f"/{name}")] == [fields], name

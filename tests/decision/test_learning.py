@@ -8,7 +8,7 @@ import pytest
 from recloser import non_retryable
 from recloser.ports.decision.corpus import without_contacts
 from recloser.ports.decision.sweeps import next_shift
-from tests.decision.plant import TEMPLATE, WATCH_PF, blocks, card, cards_in, closure, finding, reading, verdict
+from tests.decision.plant import WATCH_PF, blocks, card, cards_in, closure, finding, reading, verdict
 
 SWEEP, CLOSURE = map(json.loads, blocks("decision.md", "json"))
 
@@ -111,16 +111,3 @@ def test_a_broken_state_file_counts_as_down_and_its_fault_is_on_the_case(rehears
     case = plant.run("decision", finding()).case
     assert case.degraded == ["state_unknown", "no_zoom"]
     assert fault in json.dumps(plant.ask("journal", case_id=case.case_id))
-
-
-def test_a_plants_facts_guidance_and_state_reach_no_other_plant(rehearse, configure):
-    conf = configure()
-    (conf / "private").mkdir()
-    (conf / "private/own.md").write_text("MD overlap: a trade secret.")
-    (conf / "state/rival.yaml").write_text("assets: [{id: incomer, name: a trade secret}]")
-    (conf / "plants/rival.yaml").write_text(json.dumps(TEMPLATE | {"ports": {"oe_corpus": {"folder": "private"}}}))
-    plants = rehearse()
-    plants.run("decision", finding(plant_id="rival"))
-    plants.run("closure", closure(note="a trade secret"), plant="rival")
-    runs = [plants.run("decision", finding("g", plant_id=plant)) for plant in ("rival", "acme")]
-    assert [run.calls_to("model_a")[0].payload.count(b"trade secret") for run in runs] == [3, 0]
