@@ -33,6 +33,7 @@ class Item(NamedTuple):
     key: str | None = None
     content: bytes | None = None
     """For a stream, the digest of its bytes."""
+    stream_bytes: int = 0
 
 
 class Receipt(NamedTuple):
@@ -123,7 +124,7 @@ def _repeated(plant: Plant, route: Route, known: list[Json], content: bytes) -> 
 
 def _new_case(plant: Plant, route: Route, item: Item, exchange: Exchange, key: Json) -> Case:
     case = Case(item.case_id, route.name, route.version, plant.conf.settings_version, item.case_id, item.case_id)
-    case.size, case.created_ms = len(item.data), plant.host.clock.wall_ms()
+    case.size, case.created_ms = len(item.data) + item.stream_bytes, plant.host.clock.wall_ms()
     case.shadowed = plant.conf.options.mode == "shadow"
     if key is not None:
         case.label = (" ".join(map(str, key)) if isinstance(key, list) else str(key))[:_LABEL_LENGTH]

@@ -13,9 +13,10 @@ import orjson
 
 from recloser.actors.values import BadValue
 
-_STRING = rb'"(?:[^"\\\r\n]++|\\.)*+"'
-_TO_BRACKET = re.compile(rb'(?:[^"{}\[\]]++|%s){0,1000}+' % _STRING)
-_SCALAR = re.compile(rb'%s|[^\s,"{}\[\]]*+' % _STRING)
+_IN_STRING = re.compile(rb'(?:[^"\\\r\n]++|\\.)*+')
+_STRING = b'"%s"' % _IN_STRING.pattern
+_TO_BRACKET = re.compile(rb'(?:[^"{}\[\]]++|%s)*+' % _STRING)
+_WORD = re.compile(rb'[^\s,"{}\[\]]*+')
 _SPACE = re.compile(rb"(?:\s++|\xef\xbb\xbf)*+")
 _AFTER_ELEMENT = re.compile(rb"\s*+(?:,\s*+(?!%s\s*:|\})|(?=[\]{]))" % _STRING)
 _AFTER_VALUE = re.compile(rb"[ \t]*+(?:\{|\xef|[\r\n]\s*+(?![,}\]])|\Z)")
@@ -23,10 +24,10 @@ _LINE_END = re.compile(rb"[\r\n]")
 _FRESH_LINE = re.compile(rb"[\r\n](?=[^\s}\]])")
 _FRESH_RECORD = re.compile(rb'[\r\n](?=[^\s}\]"])')
 _CLOSER_OF = {b"{": b"}", b"[": b"]"}
-_BYTES_PER_PAUSE = 8 << 10
+_WINDOW_BYTES = 16 << 10
+"""No pattern looks further than this at once, and the scan pauses about this often."""
 
 _Span = tuple[int, int | BadValue]
-_Scanning = Generator[None, None, tuple[int, bool]]
 
 
 class Piece(NamedTuple):
@@ -61,7 +62,7 @@ def is_one(data: bytes) -> bool:
 
 
 def is_array(data: bytes) -> bool:
-    return data.startswith(b"[", _skip(data, 0))
+    return data.lstrip().startswith(b"[")
 
 
 def scan(data: bytes) -> Iterator[Piece | None]:
@@ -77,31 +78,31 @@ def scan(data: bytes) -> Iterator[Piece | None]:
 
 
 def _spans(data: bytes) -> Iterator[_Span | None]:
-    at = _skip(data, 0)
+    at = yield from _past(_SPACE, data, 0)
     if is_array(data):
-        first_line_end = _next(_LINE_END, data, at)
-        if _skip(data, first_line_end) == len(data) or not (yield from _close(data, at, first_line_end))[1]:
-            return (yield from _elements(data, _skip(data, at + 1)))
+        line_end = yield from _next(_LINE_END, data, at)
+        has_more_lines = (yield from _past(_SPACE, data, line_end)) < len(data)
+        if not (has_more_lines and (yield from _close(data, at, line_end))[1]):  # or else it is the first of the lines
+            return (yield from _elements(data, at + 1))
     return (yield from _values(data, at))
 
 
 def _elements(data: bytes, at: int) -> Iterator[_Span | None]:
     """An array has no sure place to go on from, so an item whose end is in doubt is the last."""
-    while not data.startswith(b"]", at):
-        if data.startswith((b"{", b"["), at):
+    while not data.startswith(b"]", at := (yield from _past(_SPACE, data, at))):
+        if data.startswith((b"{", b"[", b'"'), at):
             end, closed = yield from _close(data, at, len(data))
         else:
-            closed = (end := _end_of(_SCALAR, data, at)) > at
-        if not closed or not (after := _AFTER_ELEMENT.match(data, end)):
-            cut_short = _skip(data, _next(_LINE_END, data, end)) == len(data) and not data.rstrip().endswith(b"]")
-            why = (
-                "the array is not closed, so it may be cut short" if cut_short else "a quote, bracket or comma is amiss"
-            )
+            closed = (end := _end_of(_WORD, data, at)) > at
+        if not closed or not (after := _AFTER_ELEMENT.match(data, end, end + _WINDOW_BYTES)):
+            why = "a quote, bracket or comma is amiss"
+            if not data.rstrip().endswith(b"]"):
+                why = f"{why}, or the text is cut short"
             yield at, BadValue(f"not valid JSON: {why}; this item and any after it were not read")
             return
         yield at, end
         at = after.end()
-    if (at := _skip(data, at + 1)) < len(data):
+    if (at := (yield from _past(_SPACE, data, at + 1))) < len(data):
         yield at, BadValue("not valid JSON: text follows the array, and was not read")
 
 
@@ -110,50 +111,58 @@ def _values(data: bytes, at: int) -> Iterator[_Span | None]:
     is_first = True
     while at < len(data):
         if not data.startswith((b"{", b"["), at):
-            yield at, (end := _next(_FRESH_LINE, data, at))
+            end = yield from _next(_FRESH_LINE, data, at)
         else:
             end, closed = yield from _close(data, at, len(data))
-            if not (closed and _AFTER_VALUE.match(data, end)):
-                end = _next(_FRESH_RECORD, data, max(at, end - 1))
+            if not (closed and _AFTER_VALUE.match(data, end, end + _WINDOW_BYTES)):
+                end = yield from _next(_FRESH_RECORD, data, max(at, end - 1))
                 one_document = is_first and end == len(data)
-                while not one_document and (cut_at := _next(_FRESH_RECORD, data, at)) < end:
+                while not one_document and (cut_at := (yield from _next(_FRESH_RECORD, data, at))) < end:
                     yield at, cut_at
-                    at = _skip(data, cut_at)
-            yield at, end
-        at, is_first = _skip(data, end), False
+                    at = yield from _past(_SPACE, data, cut_at)
+        yield at, end
+        at, is_first = (yield from _past(_SPACE, data, end)), False
 
 
-def _close(data: bytes, at: int, limit: int) -> _Scanning:
+def _close(data: bytes, at: int, limit: int) -> Generator[None, None, tuple[int, bool]]:
     """Where the value that opens at `at` ends, and True; or where it is plainly broken, and False."""
-    closers, pause_at = bytearray(), at + _BYTES_PER_PAUSE
+    closers, pause_at = bytearray(), at + _WINDOW_BYTES
     while at < limit:
         if closer := _CLOSER_OF.get(mark := data[at : at + 1]):
             if closers and data[at - 1] in b"\r\n" and data[max(0, at - 80) : at].rstrip()[-1:] not in b",:[":
                 break  # no value can stand here, so this line starts a record
             closers += closer
-            at += 1
         elif closers.endswith(mark):
             closers.pop()
-            at += 1
-            if not closers:
-                return at, True
-        elif _end_of(_TO_BRACKET, data, at) == at:
+        elif mark == b'"':
+            if not data.startswith(mark, at := (yield from _past(_IN_STRING, data, at + 1))):
+                break
+        elif mark in b"}]":
             break
-        if (at := _end_of(_TO_BRACKET, data, at)) > pause_at:
-            pause_at = at + _BYTES_PER_PAUSE
+        if not closers:
+            return at + 1, True
+        if (at := _end_of(_TO_BRACKET, data, at + 1)) > pause_at:
+            pause_at = at + _WINDOW_BYTES
             yield None
     return at, False
 
 
+def _past(pattern: re.Pattern[bytes], data: bytes, at: int) -> Generator[None, None, int]:
+    """Where a run of `pattern` ends. The window may have cut through the last few bytes that it would match."""
+    while (end := _end_of(pattern, data, at)) > at + _WINDOW_BYTES // 2:
+        at = end
+        yield None
+    return end
+
+
+def _next(pattern: re.Pattern[bytes], data: bytes, at: int) -> Generator[None, None, int]:
+    while not (match := pattern.search(data, at, at + _WINDOW_BYTES + 1)):
+        if (at := at + _WINDOW_BYTES) >= len(data):
+            return len(data)
+        yield None
+    return match.start()
+
+
 def _end_of(pattern: re.Pattern[bytes], data: bytes, at: int) -> int:
-    match = pattern.match(data, at)
+    match = pattern.match(data, at, at + _WINDOW_BYTES)
     return match.end() if match else at
-
-
-def _next(pattern: re.Pattern[bytes], data: bytes, at: int) -> int:
-    match = pattern.search(data, at)
-    return match.start() if match else len(data)
-
-
-def _skip(data: bytes, at: int) -> int:
-    return _end_of(_SPACE, data, at)

@@ -122,27 +122,28 @@ def serve(
 
 
 @click.command()
-@common(remote=True)
+@common(remote=True, audited=True)
 def stop(options: Common) -> None:
     """Drain the node and stop it. Unfinished cases stay on disk for the next start."""
     from recloser.supervision.cli.client import running_node
 
-    options.client().post("stop")
+    options.client().post("stop", order=options.order())
     while not options.url and running_node(options.data) is not None:
         time.sleep(0.02)
     click.echo('{"status":"stopped"}' if options.as_json else "Stopping." if options.url else "Stopped.")
 
 
 @click.command()
-@common(remote=True)
+@common(remote=True, audited=True)
 def reload(options: Common) -> None:
     """Have the node read its conf folder again. A conf with a mistake changes nothing."""
     from recloser.supervision.cli.output import print_json
 
-    loaded = options.client().post("reload")
-    print_json(loaded) if options.as_json else click.echo(
-        f"Reloaded: {loaded['plants']} plant(s), {loaded['routes']} route(s)."
-    )
+    loaded = options.client().post("reload", order=options.order())
+    if options.as_json:
+        return print_json(loaded)
+    changed = ", ".join(loaded["changed"]) or "nothing"
+    return click.echo(f"Reloaded: {loaded['plants']} plant(s), {loaded['routes']} route(s). Changed: {changed}.")
 
 
 COMMANDS = serve, stop, reload

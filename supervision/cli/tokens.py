@@ -8,7 +8,6 @@ import click
 from recloser.supervision.cli.options import BadInput, Common, common
 
 _UNITS_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
-_why_option = click.option("--why", help="A reason, for the audit log.")
 
 
 @click.group()
@@ -30,15 +29,13 @@ def tokens() -> None:
 )
 @click.option("--name", help="Whose it is. The audit log calls its holder so.")
 @click.option("--expires", metavar="AFTER", help="Such as 90d, 12h, 30m or 45s.  [default: never]")
-@_why_option
-@common(remote=True)
+@common(remote=True, audited=True)
 def create(
     options: Common,
     plants: tuple[str, ...],
     scopes: tuple[str, ...],
     name: str | None,
     expires: str | None,
-    why: str | None,
 ) -> None:
     """Print a new token. Only its hash is kept, so it cannot be shown again.
 
@@ -49,7 +46,7 @@ def create(
     from recloser.supervision.cli.output import print_json
 
     order = {"plants": _each(plants), "scopes": _each(scopes), "name": name, "expires_in_ms": _life_ms(expires)}
-    made = options.client().post("tokens", order=order | {"why": why})
+    made = options.client().post("tokens", order=options.order(**order))
     if options.as_json:
         return print_json(made)
     click.echo(f"Token {made['id']} is below. Keep it now: it cannot be shown again.", err=True)
@@ -70,14 +67,13 @@ def list_tokens(options: Common) -> None:
 
 @tokens.command()
 @click.argument("token_or_id", metavar="ID")
-@_why_option
-@common(remote=True)
-def revoke(options: Common, token_or_id: str, why: str | None) -> None:
+@common(remote=True, audited=True)
+def revoke(options: Common, token_or_id: str) -> None:
     """Refuse a token from now on. ID is its id from `tokens list`, or the token itself."""
     from recloser.supervision.cli.output import print_json
 
     token_id = token_or_id.removeprefix("rcl_")[:12]  # the rest is secret, and stays out of the URL
-    revoked = options.client().post("tokens", token_id, "revoke", order={"why": why})
+    revoked = options.client().post("tokens", token_id, "revoke", order=options.order())
     print_json(revoked) if options.as_json else click.echo(f"Token {revoked['id']} is revoked.")
 
 

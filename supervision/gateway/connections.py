@@ -1,6 +1,7 @@
 """The gateway's connections. One sweep drops the slow and the idle, so that a request needs no timer of its own."""
 
 import asyncio
+import resource
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
@@ -50,6 +51,7 @@ class Server(web.Server):
         self._settings = settings
         self._held: defaultdict[str, dict[Connection, asyncio.Transport]] = defaultdict(dict)
         self._count = 0
+        self._most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2  # the rest are for uploads and the workers
 
     def __call__(self) -> Connection:
         loop = asyncio.get_running_loop()
@@ -57,7 +59,7 @@ class Server(web.Server):
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        if self._count >= self._settings().max_connections:
+        if self._count >= min(self._settings().max_connections, self._most):
             self._make_room()
         self._held[NOBODY.name][cast(Connection, handler)] = transport
         self._count += 1

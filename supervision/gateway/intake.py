@@ -107,9 +107,10 @@ def _headers(visit: Visit, plant: PlantConf) -> dict[str, str]:
     return kept
 
 
-async def _one(target: _Target, data: bytes, case_id: str = "", content: bytes | None = None) -> web.Response:
+async def _one(target: _Target, data: bytes, case_id: str = "", *stream: Json) -> web.Response:
+    """`stream` is an upload's digest and size."""
     case_id = case_id or target.visit.caller.new_case_id()
-    item = case_id, without_mark(data), target.headers.get("idempotency-key"), content
+    item = case_id, without_mark(data), target.headers.get("idempotency-key"), *stream
     return respond(*await target.submit([item], target.wait_s, batch=False))
 
 
@@ -216,7 +217,7 @@ async def _upload(target: _Target) -> web.Response:
         raise
     except OSError:
         raise store_down() from None
-    reply = await _one(target, encode(body), case_id, digest.digest()[:16])
+    reply = await _one(target, encode(body), case_id, digest.digest()[:16], body["bytes"])
     if reply.status != 503 and isinstance(reply.body, bytes) and case_id.encode() not in reply.body:
         (folder / body["$stream"]).unlink()  # refused, or a duplicate
     return reply

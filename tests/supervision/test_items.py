@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -151,19 +152,42 @@ def test_any_bytes_are_cut_with_no_error_and_no_overlap(data):
     assert sum(len(piece) for piece in pieces if isinstance(piece, bytes)) <= len(data)
 
 
+class Counting:
+    """Stands for a pattern, and notes how far each use of it got."""
+
+    def __init__(self, pattern, looked):
+        self._pattern, self._looked = pattern, looked
+
+    def match(self, data, at, end):
+        found = self._pattern.match(data, at, end)
+        self._looked.append(found.end() - at + 1 if found else 1)
+        return found
+
+    def search(self, data, at, end):
+        found = self._pattern.search(data, at, end)
+        self._looked.append((found.end() if found else min(end, len(data))) - at + 1)
+        return found
+
+
 @pytest.mark.parametrize("unit", [b'{"a":\n', b"[\n", b'{"a": "\n', b"{}", b"x\n", b'"\n', b"{} x "])
 def test_the_bytes_looked_at_grow_in_line_with_the_input(monkeypatch, unit):
     looked = []
-
-    def counting(search):
-        return lambda pattern, data, at: looked.append((end := search(pattern, data, at)) - at + 1) or end
-
-    for name in ("_end_of", "_next"):
-        monkeypatch.setattr(items, name, counting(getattr(items, name)))
+    for name, pattern in [*vars(items).items()]:
+        if isinstance(pattern, re.Pattern):
+            monkeypatch.setattr(items, name, Counting(pattern, looked))
     list(scan(data := unit * 2000))
     assert 0 < sum(looked) < 10 * len(data)
 
 
-@pytest.mark.parametrize("data", [b"[" * 100_000, b'{"a": [' + b'"",' * 100_000 + b"1]}"], ids=["deep", "wide"])
-def test_a_long_item_is_scanned_with_pauses(data):
-    assert list(scan(data)).count(None) >= 10
+@pytest.mark.parametrize(
+    ("start", "unit"),
+    [(b"", b"["), (b'{"a": [', b'"",'), (b'{"a": "', b"\\n"), (b'["', b"x"), (b"", b" "), (b"x", b"\n "), (b"{", b"1")],
+)
+def test_a_long_run_of_anything_is_scanned_with_pauses(start, unit):
+    assert list(scan(start + unit * 200_000)).count(None) >= 5
+
+
+@given(st.lists(objects, min_size=2, max_size=3), st.integers(0, 40), st.booleans())
+def test_items_longer_than_the_window_come_back(sent, shift, as_array):
+    sent = [{"pad": "x" * shift + '\\"' * 9000, **item, "tail": [0] * 6000} for item in sent]
+    assert values_of(line(sent) if as_array else "\n".join(map(line, sent))) == sent

@@ -70,10 +70,16 @@ def test_an_echoed_secret_is_in_no_file_log_reply_or_output(conf, service, start
     assert "calling with" in node.log
 
     lists = [known.template for known in actor.ENDPOINTS if known.method == "GET" and "{" not in known.template]
-    journals = [f"/v1/plants/acme/cases/{case['case_id']}/journal" for case in cases.values()]
+    journals = [
+        f"/v1/plants/acme/cases/{case['case_id']}/{part}"
+        for case in cases.values()
+        for part in ("journal", "recording")
+    ]
     seen = {path: node.request("GET", path).data for path in lists + journals}
-    for command in (("submit", "-", "--route", "to_401", "--plant", "acme", "--wait"), ("check", "--conf", folder)):
+    commands = [("submit", "-", "--route", "to_401", "--plant", "acme", "--wait"), ("check", "--conf", folder)]
+    for command in [*commands, ("cases", "show", cases["to_401"]["case_id"]), ("audit",)]:
         done = node.cli(*command, stdin="{}", env=SECRETS)
+        assert done.stdout, done.stderr
         seen[command] = (done.stdout + done.stderr).encode()
     node.stop()
     seen |= {path: path.read_bytes() for path in [node.log_file, *node.data.rglob("*")] if path.is_file()}

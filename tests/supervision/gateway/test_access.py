@@ -99,10 +99,12 @@ def test_no_reply_names_another_plant(node, endpoint):
         assert node.cases[OTHER]["case_id"].encode() not in data
 
 
-@pytest.mark.parametrize("path", ["plants", "breakers", "alerts", "audit", "tree"])
+@pytest.mark.parametrize(
+    "path", ["v1/plants", "v1/cases", "v1/breakers", "v1/alerts", "v1/audit", "v1/tree", "metrics"]
+)
 def test_a_list_shows_the_tokens_plant_and_the_admin_sees_both(node, path):
-    assert b"acme" in node.request("GET", f"/v1/{path}", token=node.tokens["all"]).data
-    assert OTHER.encode() in node.request("GET", f"/v1/{path}").data
+    assert b"acme" in node.request("GET", f"/{path}", token=node.tokens["all"]).data
+    assert OTHER.encode() in node.request("GET", f"/{path}").data
 
 
 def test_a_scoped_token_cannot_tell_which_plants_exist(node):
@@ -114,6 +116,11 @@ def test_another_plants_case_is_not_found_by_way_of_ones_own_plant(node):
     assert node.request("GET", f"/v1/plants/acme/cases/{node.cases[OTHER]['case_id']}").status == 404
     sideways = f"/v1/plants/acme%2F..%2F{OTHER}/cases"
     assert node.request("GET", sideways, token=node.tokens["all"]).status == 403
+
+
+def test_another_plants_case_is_not_found_by_its_id_alone(node):
+    paths = [f"/v1/cases/{node.cases[plant]['case_id']}" for plant in ("acme", OTHER)]
+    assert [node.request("GET", path, token=node.tokens["all"]).status for path in paths] == [200, 404]
 
 
 def test_a_token_for_every_plant_reads_all_and_is_no_admin(node):

@@ -13,6 +13,7 @@ from tests.harness.confs import write_conf
 from tests.harness.node import Node, until
 
 LIMITS = {"item_bytes": 100_000, "batch_bytes": 300_000, "stream_bytes": 200_000, "nesting": 8, "queued_cases": 400}
+LIMITS["queued_bytes"] = 500_000
 ROUTES = {
     "echo": {"intake": {"path": "notes"}, "steps": [{"set_body": "body"}]},
     "keyed": {"intake": {"path": "orders", "key": "[body.id]"}, "steps": [{"set_body": "body"}]},
@@ -26,7 +27,7 @@ ACME = "/v1/plants/acme"
 @pytest.fixture(scope="module")
 def node(tmp_path_factory):
     folder = tmp_path_factory.mktemp("api dönér")
-    plants = ("acme", "other", "refused", "paged", "paused", "full", "a", "a:b")
+    plants = ("acme", "other", "refused", "paged", "paused", "full", "heavy", "a", "a:b")
     with Node(write_conf(folder / "conf", None, ROUTES, plants, limits=LIMITS), folder / "data") as node:
         yield node
         assert "Traceback" not in node.log
@@ -271,6 +272,14 @@ def test_a_full_queue_is_429_for_that_plant_alone_until_it_drains(node):
     assert node.submit("echo", {}, wait=20)["state"] == "terminal"
     node.post("/v1/plants/full/resume")
     until(lambda: node.request("POST", "/v1/plants/full/notes", {}).status == 202)
+
+
+def test_uploads_count_towards_a_plants_queued_bytes(node):
+    node.post("/v1/plants/heavy/pause")
+    replies = [node.request("POST", "/v1/plants/heavy/routes/count", b"x\n" * 100_000) for _ in range(3)]
+    assert [reply.status for reply in replies[:2]] == [202, 202]
+    assert problem(replies[2]) == (429, "limit_queued_bytes")
+    assert len([*(node.data / "streams" / "heavy").iterdir()]) == 2
 
 
 def test_the_gateway_answers_others_while_it_cuts_a_large_batch(conf, start_node):
