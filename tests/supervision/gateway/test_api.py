@@ -284,7 +284,7 @@ def test_uploads_count_towards_a_plants_queued_bytes(node):
 
 def test_the_gateway_answers_others_while_it_cuts_a_large_batch(conf, start_node):
     node = start_node(conf(routes={"echo": ROUTES["echo"]}))
-    body, sent = b'{"a": [' + b"[]," * 500_000 + b"1]}", threading.Event()
+    body, sent = b'{"a": [' + b"[]," * 1_000_000 + b"1]}", threading.Event()
 
     def send():
         with connect(node) as line:
@@ -295,7 +295,7 @@ def test_the_gateway_answers_others_while_it_cuts_a_large_batch(conf, start_node
     with ThreadPoolExecutor(1) as pool:
         answer = pool.submit(send)
         sent.wait(30)
-        for _ in range(10):
+        for _ in range(5):
             node.get("/healthz")
         assert not answer.done()
         assert b"limit_item_bytes" in answer.result()

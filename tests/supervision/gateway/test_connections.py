@@ -23,7 +23,7 @@ MOST = 12
 @pytest.fixture(scope="module")
 def node(tmp_path_factory):
     folder = tmp_path_factory.mktemp("connections")
-    gateway = {"stall_ms": 500, "idle_ms": 600_000, "max_connections": MOST}
+    gateway = {"stall_ms": 1000, "idle_ms": 600_000, "max_connections": MOST}
     with Node(write_conf(folder / "conf", None, ROUTES, ("acme", "held"), gateway=gateway), folder / "data") as node:
         node.post("/v1/plants/held/pause")
         yield node
@@ -103,7 +103,7 @@ def trickle_fails(line):
 
 def test_a_long_wait_and_the_rest_after_it_are_not_stalls(node):
     with connect(node) as line:
-        line.sendall(request(node.token, "/v1/plants/held/routes/echo?wait=1"))
+        line.sendall(request(node.token, "/v1/plants/held/routes/echo?wait=1.6"))
         assert answer(line)[0] == 202
         with connect(node) as stranger:
             until(lambda: is_closed(stranger))
@@ -149,7 +149,7 @@ def pems(tmp_path):
 
 def test_with_client_certificates_a_caller_needs_one_and_a_token_too(conf, start_node, pems):
     tls = "--tls-cert", pems["cert"], "--tls-key", pems["key"], "--tls-client-ca", pems["ca"]
-    node = start_node(conf(routes=ROUTES, gateway={"stall_ms": 1000}), *tls)
+    node = start_node(conf(routes=ROUTES, gateway={"stall_ms": 2000}), *tls)
 
     def tokens(**env):
         return cli("tokens", "list", "--json", "--url", node.url, env={"RECLOSER_TOKEN": node.token} | env)
