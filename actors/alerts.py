@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from recloser.actors.cases import moment
 from recloser.actors.plant import Plant
-from recloser.actors.store import Table
+from recloser.actors.store import Damaged, Table
 from recloser.actors.values import Json
 
 log = logging.getLogger("recloser")
@@ -16,8 +17,9 @@ REPEAT_MS = 300_000
 
 def raise_alert(plant: Plant, kind: str, subject: str, message: str, case_id: str | None = None) -> None:
     facts = {"plant_id": plant.id, "kind": kind, "subject": subject, "message": message, "case_id": case_id}
-    if run := plant.runs.get(case_id or ""):
-        facts["correlation_id"] = run.case.correlation_id
+    with suppress(Damaged):
+        if case := case_id and plant.live_case(case_id):
+            facts["correlation_id"] = case.correlation_id
     fold(plant.store.table("alerts"), facts, plant.host.clock.wall_ms(), plant.host.announce)
 
 

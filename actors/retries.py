@@ -98,7 +98,10 @@ async def call(scope: Scope, path: str, port: str, key: str, payload: bytes, par
         result = await scope.call(spec, key, payload, params, attempt, False)
         reach("call.after_reply")
         if result.kind in ("ok", "non_retryable") or not _has_next(run, spec, result, attempt, progress):
-            run.record(path, "call", entry := described(port, attempt, began_ms, result, run))
+            entry = described(port, attempt, began_ms, result, run)
+            if not key.startswith(run.case.id):  # the step's own key, from which its attempts' span ids come
+                entry["key"] = key
+            run.record(path, "call", entry)
             return entry
         progress = progress or Progress(port, run.case.run, run.clock.now_ms())
         progress.attempts = attempt

@@ -54,6 +54,7 @@ def of(plant: Plant, case: Case, limit: int) -> tuple[list[Event], bool]:
     present = list(islice(journal.entries(case.id), limit))
     entries = sorted(earlier + present, key=lambda entry: (entry.wall_ms, entry.order))
     keys = {entry.path.removesuffix(INTENT): entry.data[1] for entry in entries if entry.kind == "effect"}
+    keys |= {entry.path: entry.data["key"] for entry in entries if entry.kind == "call" and "key" in entry.data}
     # A last failure is in the journal twice: among the retries, and as the result.
     found = {(e.path, e.began_ms, e.what): e for entry in entries for e in _events(case, entry, keys)}
     events = list(_with_waits(sorted(found.values(), key=lambda event: event.began_ms)))
@@ -95,7 +96,7 @@ def _attempt(case: Case, path: str, noted_ms: int, data: Json, keys: dict[str, s
         ": ".join(filter(None, (data.get("code"), data.get("message")))),
         data["port"],
         number,
-        keys.get(path) or data.get("key") or f"{case.id}:{path}",
+        keys.get(path) or f"{case.id}:{path}",
         data.get("breaker"),
         data.get("usage"),
     )

@@ -78,8 +78,9 @@ def _node_signs(processes: list[Json], alerts: list[Json]) -> Iterator[_Sign]:
             what = f"{row['path']} is {row['state']}, after {row['restarts']} restart(s); its plants are not shown"
             advice = "The log says why. It restarts by itself, or now with"
             yield _Sign("process_down", row["path"], what, advice, f"restart {row['path']}")
-    for alert in alerts:
-        if alert["active"] and alert["kind"] != "store_down" and not alert["subject"].startswith("worker-"):
+    paths = {row["path"] for row in processes}
+    for alert in alerts:  # the plants and the processes tell of the rest themselves
+        if alert["active"] and alert["kind"] != "store_down" and f"node/{alert['subject']}" not in paths:
             yield _to_dismiss(alert)
 
 
@@ -123,8 +124,8 @@ def _tripped(plant_id: str, breaker: Json, alert: Json) -> _Sign:
 def _alerted(plant: Json, alert: Json) -> _Sign:
     kind, subject = alert["kind"], alert["subject"]
     if kind == "case_failed":
-        route, _, reason = subject.rpartition(" ")
-        advice = "Once the cause is mended"
+        route, _, reason = subject.partition(" ") if " " in subject else ("", "", subject)
+        advice = "Dismiss it with `alerts --clear`, or once the cause is mended"
         command = shlex.join(["cases", "redrive", *(["--route", route] if route else []), "--reason", reason])
     elif kind == "outage":
         advice = "They run again when the port next answers. To do that now"

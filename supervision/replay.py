@@ -1,5 +1,6 @@
 """Runs a case's route again over its journal, in a scratch store. No port is ever called."""
 
+import asyncio
 import tempfile
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
@@ -58,12 +59,13 @@ def replay(recording: Json, pinned: Route, conf: PlantConf, data: Path) -> Json:
     case, own_settings = recording["case"], recording["settings"]
     route, settings = conf.routes.get(case["route"], pinned), conf.settings if conf.routes else own_settings
     journal = {entry["path"]: entry for entry in recording["entries"]}
-    with tempfile.TemporaryDirectory(prefix="recloser-") as folder, closing(FakeTimeLoop(lambda: False)) as loop:
-        host = Host(data, Clock(1, loop.time))
+    runner = asyncio.Runner(loop_factory=lambda: FakeTimeLoop(lambda: False))
+    with tempfile.TemporaryDirectory(prefix="recloser-") as folder, runner:
+        host = Host(data, Clock(1, runner.get_loop().time))
 
         def run(player: _Player, route: Route, settings: Json, given: list[Json]) -> Json:
             plant = Plant(case["plant_id"], conf, LmdbPlantStore(shard, new_id(), host.clock), host)
-            return loop.run_until_complete(player.play(plant, route, recording, settings, given))
+            return runner.run(player.play(plant, route, recording, settings, given))
 
         with closing(Shard(Path(folder, "scratch"), InlineCommitter(), map_bytes=16 << 30, sync=False)) as shard:
             player = _Player(journal)

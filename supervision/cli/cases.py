@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ from recloser.supervision.cli.inspect import COUNTED
 from recloser.supervision.cli.options import SAMPLE_CONF, BadInput, Common, Failure, common, completing, plants_option
 
 PAGE = 1000
-BAR_WIDTH = 24
+PLANTS_AT_ONCE = 8
+BAR_WIDTH = 18
 _OPEN = "queued", "running", "retry_wait", "terminalizing"
 
 
@@ -71,7 +73,7 @@ def cases() -> None:
 @common(remote=True)
 def list_cases(options: Common, limit: int, **filters: Any) -> None:
     """List cases, the newest first."""
-    from recloser.supervision.cli.output import print_json, print_table, when
+    from recloser.supervision.cli.output import age, print_json, print_table
 
     found = _matching(options.reader(), min(limit + 1, PAGE) if limit else PAGE, **filters)
     rows = list(islice(found, limit + 1 if limit else None))
@@ -79,11 +81,8 @@ def list_cases(options: Common, limit: int, **filters: Any) -> None:
     if options.as_json:
         print_json(shown)
     elif shown:
-        cells = (
-            [c["case_id"], c["plant_id"], c["route"], when(c["created_at"]), _state(c), c["decision"], _note(c)]
-            for c in shown
-        )
-        print_table(("case", "plant", "route", "accepted", "state", "decision", "why"), cells, squeeze_last=True)
+        cells = ([c["case_id"], c["plant_id"], c["route"], age(c["created_at"]), _state(c), _note(c)] for c in shown)
+        print_table(("case", "plant", "route", "age", "state", "why"), cells, squeeze_last=True)
     else:
         click.echo("No cases.")
     if len(rows) > len(shown):
@@ -95,7 +94,8 @@ def _state(case: Any) -> str:
 
 
 def _note(case: Any) -> list[str]:
-    return [*filter(None, [case["reason"] or case["waiting"]]), *case["degraded"], *["shadow"] * case["shadowed"]]
+    why = filter(None, [case["decision"], case["reason"] or case["waiting"]])
+    return [*why, *case["degraded"], *["shadow"] * case["shadowed"]]
 
 
 @cases.command()
@@ -117,8 +117,8 @@ def show(options: Common, case_id: str, plants: tuple[str, ...]) -> None:
     }
     facts |= {name: case[name] for name in ("decision", "summary", "degraded", "conflicts")}
     click.echo("".join(f"{name:12}{text_of(value)}\n" for name, value in facts.items() if value))
-    headings = "at", "step", "what", "result", "took", "timeline", "breaker", "detail"
-    print_table(headings, _timeline_rows(case["timeline"]))
+    headings = "at", "step", "what", "result", "took", "timeline", "detail"
+    print_table(headings, _timeline_rows(case["timeline"]), squeeze_last=True)
     if case["truncated"]:
         click.echo("Only part of the journal is shown.")
     if case["redrivable"] and not case["shadowed"]:
@@ -137,7 +137,9 @@ def _timeline_rows(events: list[Any]) -> Iterator[list[object]]:
         bar = " " * int(event["start_ms"] / ms_a_cell) + (mark or "|") * max(1, round(event["took_ms"] / ms_a_cell))
         took = mark and duration(event["took_ms"])
         at, detail = f"+{duration(event['start_ms'])}", event["detail"] or event["usage"]
-        yield [at, event["path"], event["what"], event["result"], took, bar, event["breaker"], detail]
+        if event["breaker"] not in (None, "closed"):
+            detail = f"breaker {event['breaker']}; {detail}"
+        yield [at, event["path"], event["what"], event["result"], took, bar, detail]
 
 
 @cases.command()
@@ -183,12 +185,19 @@ def _act(
         raise BadInput("name cases by their ids, or else choose them with --plant, --state, --reason or --route")
     node = options.client()
     chosen = [node.get("cases", case_id, plant=filters["plants"] or None) for case_id in dict.fromkeys(case_ids)]
+    if not case_ids:
+        chosen = list(filter(applies, _matching(node, PAGE, **filters)))
+    # Cases that share a serial key are redriven in their order, and cancelled against it, so that none gets a turn.
     by_plant: dict[str, list[str]] = {}
-    for case in chosen or reversed(list(filter(applies, _matching(node, PAGE, **filters)))):
+    for case in sorted(chosen, key=itemgetter("case_id"), reverse=action == "cancel"):
         by_plant.setdefault(case["plant_id"], []).append(case["case_id"])
-    with ThreadPoolExecutor(8) as pool:
-        lists = pool.map(lambda plant: list(_in_turn(options, action, plant, by_plant[plant], order)), by_plant)
-        results = [result for own in lists for result in own]
+    with ThreadPoolExecutor(PLANTS_AT_ONCE) as pool:
+        try:
+            lists = pool.map(lambda plant: list(_in_turn(options, action, plant, by_plant[plant], order)), by_plant)
+            results = [result for own in lists for result in own]
+        finally:
+            for left in by_plant.values():  # after Ctrl-C or an error, the other threads stop too
+                left.clear()
     done = [case for case in results if case]
     said = f"{'Cancelled' if action == 'cancel' else 'Redrove'} {len(done):,} case(s)."
     print_json(done) if options.as_json else click.echo(said)
@@ -197,7 +206,7 @@ def _act(
 
 
 def _in_turn(options: Common, action: str, plant_id: str, case_ids: list[str], order: dict[str, bool]) -> Iterator[Any]:
-    """Oldest first, so that cases which share a serial key keep their order. None for a case that is refused."""
+    """Each case as it is afterwards, or None for one that is refused."""
     from recloser.supervision.cli.client import Problem
 
     node = options.client()

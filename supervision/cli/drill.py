@@ -1,7 +1,7 @@
 """`drill`."""
 
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -137,21 +137,26 @@ def _result(ending: Any) -> str:
 def _rows(scene: "Scene", healthy: "Scene") -> Iterator[list[object]]:
     """Only what the outage touched, with the cases that it touched alike in one row."""
     usual = {trial.name: trial.during for trial in healthy.trials if scene.down}
-    groups: Counter[tuple[str, ...]] = Counter()
+    groups: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
     for trial in scene.trials:
         case, before = trial.during, usual.get(trial.name)
         if before is None:
-            groups[_result(case), case["reason"] or "", ", ".join(case["degraded"]), ""] += 1
+            groups[_result(case), case["reason"] or "", ", ".join(case["degraded"])][""] += 1
         elif trial.met_outage or _ending(case) != _ending(before):
             marks = ", ".join(mark for mark in case["degraded"] if mark not in before["degraded"])
             if (_result(case), case["reason"]) == (_result(before), before["reason"]):
-                groups["goes on", "", marks, ""] += 1
+                groups["goes on", "", marks][""] += 1
             else:
                 after = "as usual" if _ending(trial.after) == _ending(before) else _result(trial.after)
-                groups[_result(case), case["reason"] or "", marks, after] += 1
-    rows = [[count, *cells] for cells, count in groups.most_common()] or [[0, "not called", "", "", ""]]
+                groups[_result(case), case["reason"] or "", marks][after] += 1
+    ordered = sorted(groups.items(), key=lambda group: -group[1].total())
+    rows = [[afters.total(), *cells, _counted(afters)] for cells, afters in ordered] or [[0, "not called", "", "", ""]]
     for index, row in enumerate(rows):
         yield ["" if index else "+".join(scene.down) or "(none)", *row]
+
+
+def _counted(results: Counter[str]) -> list[str]:
+    return [f"{count} {result}" if len(results) > 1 else result for result, count in results.most_common()]
 
 
 def _print(route: str, scenes: list["Scene"]) -> None:

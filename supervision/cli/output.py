@@ -2,8 +2,10 @@
 
 import shutil
 import sys
+import time
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import click
@@ -70,6 +72,10 @@ def coloured(word: str) -> str:
 
 def when(moment: str | None) -> str:
     return f"{moment[:19]}Z" if moment else ""
+
+
+def age(moment: str | None) -> str:
+    return duration(max(0, time.time() - datetime.fromisoformat(moment).timestamp()) * 1000) if moment else ""
 
 
 def duration(ms: float) -> str:

@@ -119,7 +119,7 @@ async function alertsView(plant) {
 
 // A node may have tens of thousands of actors, so one plant's are shown at a time.
 async function treeView({ processes, plants }, plant) {
-  const shown = plant ?? plants[0]?.plant_id;
+  const shown = plant ?? (plants.find((each) => each.alerts.length) ?? plants[0])?.plant_id;
   const branches = new Map([["", make("span")]]);
   for (const row of shown ? await get("tree", { plant: shown }) : processes) {
     const parent = [...branches.keys()].findLast((path) => !path || row.path.startsWith(`${path}/`));

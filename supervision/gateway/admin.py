@@ -105,7 +105,7 @@ async def status(visit: Visit) -> web.Response:
     return json_reply(found | {"ports": list(visit.gateway.conf.registry.ports)})
 
 
-@endpoint("GET", "/v1/cases", "read", query=("plant", "state", "reason", "route", "cursor", "limit"))
+@endpoint("GET", "/v1/cases", "read", query=("plant", "state", "reason", "route", "outage", "cursor", "limit"))
 async def list_all_cases(visit: Visit) -> web.Response:
     """A page of every plant's cases, newest first. Filter by `plant`, `state`, `reason`, `route` or `outage`."""
     filters = {name: visit.request.query.get(name) or None for name in ("state", "reason", "route", "cursor")}
@@ -114,7 +114,8 @@ async def list_all_cases(visit: Visit) -> web.Response:
     if filters["cursor"]:
         checked_id(filters["cursor"])
     limit = max(1, int(visit.number("limit", 100, MAX_PAGE)))
-    pages = await survey(visit, "newest_cases", limit=limit, outage="outage" in visit.request.query, **filters)
+    outage = visit.request.query.get("outage", "").lower() == "true"
+    pages = await survey(visit, "newest_cases", limit=limit, outage=outage, **filters)
     floor = max((page["next"] or "" for page in pages), default="")  # below it, some worker has not looked yet
     cases = [case for page in pages for case in page["cases"] if case["case_id"] >= floor]
     cases.sort(key=lambda case: case["case_id"], reverse=True)
@@ -251,10 +252,7 @@ async def tree(visit: Visit) -> web.Response:
 async def restart(visit: Visit) -> web.Response:
     """Restart the actor at `{"path": ...}`, as `tree` names it."""
     order, backend = await visit.order(), visit.gateway.backend
-    match str(order.get("path")).strip("/").split("/"):
-        case ["node", "gateway"]:
-            await backend.ask_node("restart", name="gateway")
-            visit.gateway.loop.call_later(0.05, visit.gateway.die)
+    match parts := str(order.get("path")).strip("/").split("/"):
         case ["node", name]:
             await backend.ask_node("restart", name=name)
         case ["node", _, plant_id, *child] if plant_id:
@@ -262,6 +260,8 @@ async def restart(visit: Visit) -> web.Response:
         case _:
             raise Refusal(404, "unknown_path", "expected a path below `node`; `tree` lists them")
     await visit.audit("restart", order["path"], order)
+    if parts == ["node", "gateway"]:  # it leaves by itself, once it has answered
+        visit.gateway.loop.call_later(0.05, visit.gateway.die)
     return json_reply({"path": order["path"]})
 
 

@@ -17,7 +17,7 @@ _HEADERS = {
 }
 
 
-@endpoint("GET", "/console", "public")
+@endpoint("GET", "/console", "public", gives={200: "text/html"})
 async def console(visit: Visit) -> web.Response:
     """The web console."""
     return _file("index.html")

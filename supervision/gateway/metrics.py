@@ -63,7 +63,7 @@ _PHASES = "closed", "half_open", "open"
 Sample = tuple[str, tuple[str, ...], float]
 
 
-@endpoint("GET", "/metrics", "read", query=("plant",))
+@endpoint("GET", "/metrics", "read", query=("plant",), gives={200: "text/plain"})
 async def metrics(visit: Visit) -> web.Response:
     """Prometheus text, for the plants of the caller's token."""
     snapshot = _Snapshot(*await overview(visit, with_tally=True), node_alerts(visit))

@@ -97,7 +97,7 @@ def test_pause_holds_cases_and_each_change_is_audited(node, monkeypatch):
     assert [problem["command"] for problem in ask(node, "status", "--plant", "six")["problems"]] == [
         "recloser plants resume six"
     ]
-    assert ids(ask(node, "cases", "cancel", "--plant", "six", "--state", "queued")) == ids(cases)
+    assert ids(ask(node, "cases", "cancel", "--plant", "six", "--state", "queued")) == ids(cases)[::-1]
     ask(node, "plants", "resume", "six")
     entries = ask(node, "audit", "--plant", "six")
     assert [entry["before"] for entry in entries] == ["paused", "queued", "queued", "queued", "running"]
