@@ -106,8 +106,10 @@ def _why(finding: Json, facts: Mapping[str, Json], place: str, zone: tzinfo, mar
     sentences = [
         f"At {place}, {wording.metric_name(evidence['metric'])} was {actual} against a baseline of {baseline}"
         f" ({wording.period(evidence['window'], zone)}).",
-        facts["draft"]["explanation"] or facts["entry"]["cause"],
+        facts["entry"]["cause"],
     ]
+    if explanation := facts["draft"]["explanation"]:
+        sentences.append(f'A model adds: "{explanation}"')
     if (simulation := facts["simulation"]) and simulation["achievable_share"] < 1:
         sentences.append(f"Only about {simulation['achievable_share']:.0%} of the excess can be moved this way.")
     if price and "basis" in price:

@@ -50,7 +50,7 @@ def explanation(text: str, finding: Json) -> str | None:
     rest = rest.translate(_TYPOGRAPHY)
     if not _PLAIN.fullmatch(rest) or _RISKY_WORD.search(rest) or len(rest.split()) < 3:
         return None
-    return words if words.endswith(".") else f"{words}."
+    return words.replace('"', "'").removesuffix(".") + "."
 
 
 def quantity(value: float, metric: str) -> str:

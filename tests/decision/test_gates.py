@@ -83,12 +83,14 @@ def test_an_amount_in_a_models_wording_never_reaches_the_card(rehearse):
         plant.ports |= both(DRAFT | {"explanation": f"Acting will save {amount} each month."})
         why = card(plant.run("decision", finding(f"f{number}")).case)["why"]
         assert "Acting will save" not in why, amount
-        assert "Large loads that start together" in why
 
 
 def test_a_models_plain_wording_reaches_the_card(decide):
     words = "The peak of 1,540 kVA at pump_2 suggests that two motors start together."
-    assert words in card(decide(finding(assets=["pump_2"]), both(DRAFT | {"explanation": words})))["why"]
+    assert (
+        f'A model adds: "{words}"'
+        in card(decide(finding(assets=["pump_2"]), both(DRAFT | {"explanation": words})))["why"]
+    )
 
 
 def test_an_amount_in_an_assets_name_stays_off_the_card(decide):
