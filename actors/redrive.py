@@ -1,6 +1,7 @@
 """Redrive: the same case again, with its journal kept up to its last committed side effect."""
 
 from recloser.actors import lines
+from recloser.actors.alerts import clear_alert
 from recloser.actors.cases import FINAL, Case
 from recloser.actors.plant import Plant
 from recloser.actors.spent_alerts import clear_spent_alerts
@@ -26,6 +27,8 @@ def redrive(plant: Plant, case: Case) -> None:
     case.run += 1
     case.outcome = case.decision = case.reason = case.summary = case.error = case.body = None
     case.finished_ms = case.ran_ms = case.strikes = 0
+    if case.outage:
+        clear_alert(plant, "outage", ",".join(case.outage))
     case.degraded, case.outage = [], []
     case.shadowed = plant.conf.options.mode == "shadow"
     if was_final:
