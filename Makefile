@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+COMPILE := uv pip compile setup.cfg --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test lint bench dist lock
 
 demo: $(VENV)/.runtime
 	@rm -rf .demo-data
@@ -21,16 +22,23 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks
 
+dist: $(VENV)/.dev
+	rm -rf dist
+	$(BIN)/python -m build --quiet --no-isolation
+	$(BIN)/python .ci/sbom.py dist
+
 # Needs uv.
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras setup.cfg -o requirements.lock
+	$(COMPILE) --output-file requirements.lock
+	$(COMPILE) --all-extras --constraint requirements.lock --output-file requirements-dev.lock
 
 $(VENV)/.runtime: setup.cfg requirements.lock
 	@echo "Setting up $(VENV) ..."
 	@$(PYTHON) -m venv $(VENV)
-	@$(PIP) --constraint requirements.lock --editable .
+	@$(PIP) --requirement requirements.lock
+	@$(PIP) --no-deps --editable .
 	@touch $@
 
-$(VENV)/.dev: $(VENV)/.runtime
-	@$(PIP) --requirement requirements.lock
+$(VENV)/.dev: $(VENV)/.runtime requirements-dev.lock
+	@$(PIP) --requirement requirements-dev.lock
 	@touch $@
