@@ -18,10 +18,17 @@ Point = Literal[
     "finish.before_commit",
     "finish.after_commit",
 ]
+MovePoint = Literal[
+    "move.after_stopping",
+    "move.while_copying",
+    "move.before_handing_over",
+    "move.after_handing_over",
+    "move.before_deleting",
+]
 
-hooks: list[Callable[[Point], None]] = []
+hooks: list[Callable[[Point | MovePoint], None]] = []
 
 
-def reach(point: Point) -> None:
+def reach(point: Point | MovePoint) -> None:
     for hook in hooks:
         hook(point)

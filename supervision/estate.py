@@ -68,12 +68,7 @@ class Estate:
     async def drain(self, within_ms: int) -> None:
         """Lets running cases go on for a while, then puts the rest back in the queue and stops every actor."""
         self.host.draining = True
-        await self._until_idle(within_ms)
-        for plant in self.plants.values():
-            for run in plant.runs.values():
-                run.interrupt("drain")
-        await self._until_idle(1000)
-        await asyncio.gather(*(self.ask(plant_id, "release") for plant_id in self.plants))
+        await self._wind_down(list(self.plants.values()), within_ms)
         self.abandon()
         await asyncio.sleep(0)
         await asyncio.gather(*port_base.stopping)
@@ -87,9 +82,27 @@ class Estate:
         for plant_id in self._supervisors:
             self._tell(plant_id, ActorExitRequest())
 
-    async def _until_idle(self, within_ms: int) -> None:
+    async def stop(self, plant_id: str, within_ms: int) -> None:
+        """As `drain`, for one plant, which the estate then forgets. When this returns, it writes and sends no more."""
+        if plant := self.plants.get(plant_id):
+            plant.paused = True  # not stored, so it is not paused where it runs next
+            await self._wind_down([plant], within_ms)
+            self._tell(plant_id, ActorExitRequest())
+            self._supervisors.pop(plant_id, None)
+            del self.plants[plant_id]
+            await asyncio.sleep(0)
+
+    async def _wind_down(self, plants: list[Plant], within_ms: int) -> None:
+        await self._until_idle(plants, within_ms)
+        for plant in plants:
+            for run in plant.runs.values():
+                run.interrupt("drain")
+        await self._until_idle(plants, 1000)
+        await asyncio.gather(*(self.ask(plant.id, "release") for plant in plants))
+
+    async def _until_idle(self, plants: list[Plant], within_ms: int) -> None:
         end_ms = self.host.clock.now_ms() + within_ms
-        while any(plant.runs for plant in self.plants.values()) and self.host.clock.now_ms() < end_ms:
+        while any(plant.runs for plant in plants) and self.host.clock.now_ms() < end_ms:
             await asyncio.sleep(0.005)
 
     def _supervisory(self, plant_id: str, ask: Ask) -> None:
@@ -107,7 +120,7 @@ class Estate:
         return address is not None
 
     def _start(self, plant_id: str) -> None:
-        if not self._closed and not self.is_up(plant_id):
+        if not self._closed and plant_id in self.plants and not self.is_up(plant_id):
             plant = self.plants[plant_id]
             if self.restarts[plant_id].held:
                 self._hold_alert(plant_id, None)
@@ -116,9 +129,9 @@ class Estate:
             self._tell(plant_id, Supervise(plant.conf, self.policy))
 
     def _supervisor_exited(self, address: ActorAddress) -> None:
-        if self._closed:
+        plant_id = next((plant_id for plant_id, known in self._supervisors.items() if known is address), None)
+        if self._closed or plant_id is None:
             return
-        plant_id = next(plant_id for plant_id, known in self._supervisors.items() if known is address)
         del self._supervisors[plant_id]
         restarts = self.restarts[plant_id]
         restarts.count += 1

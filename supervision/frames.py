@@ -120,12 +120,28 @@ class Gone:
     name: str
 
 
+@_crosses
+@frozen
+class Gossip:
+    """From a fleet's gateway to each of the others, as its heartbeat."""
+
+    node: str
+    leads: bool
+    ready: bool
+    others: list[Json]
+    """The endpoints of the gateways that it hears."""
+    version: bytes
+    known: Json = field(repr=False)
+    """Its directory and its tokens, unless the receiver has the same version of them."""
+
+
 @frozen
 class Frame:
     """The one message that Thespian carries, and prints."""
 
     link: int
     number: int
+    first: bool
     last: bool
     data: bytes = field(repr=False)
 
@@ -142,7 +158,7 @@ class Outbox:
         self._unsent = memoryview(b"")
 
     def next_frame(self) -> Frame | None:
-        if not self._unsent and self.envelopes:
+        if (first := not self._unsent) and self.envelopes:
             rows = [
                 (tag, fields(envelope)) for envelope in self.envelopes for tag, fields in [_PACKERS[type(envelope)]]
             ]
@@ -151,7 +167,7 @@ class Outbox:
             return None
         piece, self._unsent = self._unsent[:PIECE_BYTES], self._unsent[PIECE_BYTES:]
         self._number += 1
-        return Frame(self._link, self._number, not self._unsent, bytes(piece))
+        return Frame(self._link, self._number, first, not self._unsent, bytes(piece))
 
 
 class Inbox:
@@ -162,9 +178,9 @@ class Inbox:
         self._pieces: list[bytes] = []
 
     def take(self, frame: Frame) -> list[object]:
-        if frame.link != self._link:
-            self._link, self._number, self._pieces = frame.link, 0, []
-        if frame.number != self._number + 1:
+        if frame.link != self._link and frame.first:
+            self._link, self._number, self._pieces = frame.link, frame.number - 1, []
+        if (frame.link, frame.number) != (self._link, self._number + 1):
             return []
         self._number += 1
         self._pieces.append(frame.data)

@@ -17,7 +17,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from attrs import evolve
 
@@ -33,6 +33,9 @@ from recloser.supervision.keepsake import Keepsake
 from recloser.supervision.node import NodeSupervisor
 from recloser.supervision.process import Boot
 from recloser.supervision.restarts import Restarts
+
+if TYPE_CHECKING:
+    from recloser.supervision.fleet.joining import Fleet
 
 log = logging.getLogger("recloser")
 
@@ -78,9 +81,16 @@ class Launcher:
     """Use it from a process with no other thread and no open store, since it forks."""
 
     def __init__(
-        self, conf: Conf, data: Path, listen: tuple[str, int], workers: int, tls: ssl.SSLContext | None = None
+        self,
+        conf: Conf,
+        data: Path,
+        listen: tuple[str, int],
+        workers: int,
+        tls: ssl.SSLContext | None = None,
+        fleet: "Fleet | None" = None,
     ) -> None:
         folder, self._lock = DataFolder.claim(data)
+        folder.belong_to(fleet.node if fleet else None)
         try:
             family = socket.AF_INET6 if ":" in listen[0] else socket.AF_INET
             listener = socket.create_server(listen, family=family, backlog=4096)
@@ -89,7 +99,7 @@ class Launcher:
             raise LaunchError(
                 f"cannot listen on {listen[0]}:{listen[1]}: {why}; choose another with --listen"
             ) from None
-        self._boot = Boot(conf, folder, folder.clock(), min(workers, folder.shards), listener, os.getpid(), tls)
+        self._boot = Boot(conf, folder, folder.clock(), min(workers, folder.shards), listener, os.getpid(), tls, fleet)
         self.folder, self.url = folder, _url_of(listener, tls)
         self._restarts = Restarts()
         self._lifeline = _Lifeline()
@@ -166,7 +176,9 @@ class Launcher:
         gc.collect()
         gc.freeze()  # or a child's collector would touch, and so copy, every inherited page
         try:
-            system = thespian_seams.start_system(self.folder.path / "thespian.log")
+            system = thespian_seams.start_system(
+                self.folder.path / "thespian.log", fleet.convention if (fleet := self._boot.fleet) else None
+            )
             try:
                 thespian_seams.create_root(system, NodeSupervisor, self._patience_s)
             finally:

@@ -119,7 +119,8 @@ class NodeSupervisor(ProcessActor):
             self._tell(child, envelope) if envelope.gently and child.endpoint else child.kill()
 
     def _start(self, child: Child, **given: object) -> None:
-        actor = {GATEWAY: Gateway, "worker": Worker, "port": PortHost}[child.kind]
+        gateway, worker = (fleet.gateway, fleet.worker) if (fleet := self._boot.fleet) else (Gateway, Worker)
+        actor = {GATEWAY: gateway, "worker": worker, "port": PortHost}[child.kind]
         given |= {"boot": self._boot, "index": child.index, "witness": child.witness if child.crashed else None}
         try:
             child.pid = fork_actor(self, actor, given)

@@ -10,7 +10,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Coroutine
 from functools import partial
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import uvloop
 from attrs import frozen
@@ -24,6 +24,9 @@ from recloser.supervision.conf.model import Conf
 from recloser.supervision.conf.sources import Sources
 from recloser.supervision.frames import Frame, Heartbeat, Inbox, NewConf, Outbox
 from recloser.supervision.thespian_seams import Born, Endpoint, NewbornActor
+
+if TYPE_CHECKING:
+    from recloser.supervision.fleet.joining import Fleet
 
 log = logging.getLogger("recloser")
 
@@ -43,6 +46,7 @@ class Boot:
     listener: socket.socket
     launcher_pid: int
     tls: Any = None
+    fleet: "Fleet | None" = None
     reloads: int = 0
 
     def worker_of(self, plant_id: str) -> int:
@@ -71,6 +75,8 @@ class ProcessActor(NewbornActor):
                 self.parent = thespian_seams.endpoint_of(sender)
                 self._reclaim()
                 self.born()
+            else:
+                self.notified(message)
             if self.may_send():
                 for peer in list(self._outboxes):
                     self._send_next(peer)
@@ -94,8 +100,18 @@ class ProcessActor(NewbornActor):
     def woken(self, payload: object) -> None:
         """A `wakeupAfter` is due."""
 
+    def notified(self, message: object) -> None:
+        """Any other message of Thespian's own."""
+
     def may_send(self) -> bool:
         return True
+
+    def patience_s(self, peer: Endpoint) -> float | None:
+        """How long a frame to this peer may go unacknowledged. A peer on this machine is its supervisor's to judge."""
+        return None
+
+    def is_backed_up(self, peer: Endpoint) -> bool:
+        return peer in self._outboxes and bool(self._outboxes[peer][1].envelopes) and self._outboxes[peer][1].busy
 
     def unreachable(self, peer: Endpoint) -> None:
         """What was posted to this peer and not yet acknowledged is lost."""
@@ -127,7 +143,7 @@ class ProcessActor(NewbornActor):
         if not outbox.busy and (frame := outbox.next_frame()):
             outbox.overdue = not frame.last or bool(outbox.envelopes)
             outbox.busy = True
-            thespian_seams.transmit(self, address, frame, partial(self._sent, peer, outbox))
+            thespian_seams.transmit(self, address, frame, partial(self._sent, peer, outbox), self.patience_s(peer))
 
     def _sent(self, peer: Endpoint, outbox: Outbox, acknowledged: bool) -> None:
         outbox.busy = False

@@ -16,7 +16,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 # Read at import. Without the first, Thespian aims a socket at a public address to learn its own.
 os.environ["THESPIAN_BASE_IPADDR"] = "127.0.0.1"
@@ -24,6 +24,7 @@ os.environ["THESPIAN_MAX_PENDING_TRANSMITS"] = "100000"
 
 from thespian.actors import Actor, ActorAddress, ActorExitRequest, ActorSystem, ChildActorExited
 from thespian.system import simpleSystemBase, systemBase, utilis
+from thespian.system.admin import convention
 from thespian.system.transport import IPBase, ReceiveEnvelope, TCPTransport, TransmitIntent, streamBuffer
 
 from recloser.supervision import logs
@@ -35,6 +36,7 @@ _MAX_HEADER_BYTES = 12
 
 _tcp: Any = TCPTransport
 _root_logger = logging.root, logging.Logger.manager
+_make_transport = _tcp.TCPTransport.__init__
 _finish_incoming = _tcp.TCPTransport._finishIncoming
 
 Endpoint = tuple[str, int]
@@ -88,20 +90,56 @@ def keep_log(log_file: Path) -> None:
     utilis._thesplog_file, utilis._thesplog_old_file, utilis.open = str(log_file), f"{log_file}.old", _open_log
 
 
-def start_system(log_file: Path) -> ActorSystem:
-    """A process-based actor system of its own: on loopback, on a free port, and deaf to frames that it did not sign."""
-    codec = _tcp.serializer = SignedPickle(os.urandom(32))
+class Sealer(Protocol):
+    def listen_at(self, endpoint: Endpoint) -> None: ...
+    def seal(self, message: object, target: Endpoint) -> bytes: ...
+    def open(self, frame: bytes) -> object: ...
+
+
+class Convention(NamedTuple):
+    host: str
+    """This machine's address, as the others reach it."""
+    leader: Endpoint
+    leads: bool
+    sealer: Sealer
+
+
+def start_system(log_file: Path, fleet: Convention | None = None) -> ActorSystem:
+    """A process-based actor system that is deaf to frames it cannot trust. Alone, it keeps to loopback."""
+    host = os.environ["THESPIAN_BASE_IPADDR"] = fleet.host if fleet else LOOPBACK
+    codec = _tcp.serializer = _join(fleet) if fleet else SignedPickle(os.urandom(32))
     _tcp.ackMsg = streamBuffer.toSendBuffer(streamBuffer.ackPacket, codec.dumps)
     _tcp.ackDataErrMsg = streamBuffer.toSendBuffer(streamBuffer.ackDataErrPacket, codec.dumps)
     _tcp.ReceiveBuffer = _BoundedBuffer
     _tcp.TCPTransport._finishIncoming = _keep_one_way
-    IPBase.IPActorAddress.bindArgs = property(lambda address: ((LOOPBACK, address.sockname[1]),))
+    IPBase.IPActorAddress.bindArgs = property(lambda address: ((host, address.sockname[1]),))
     keep_log(log_file)
     with socket.socket() as reserved:  # bound but not listening, so that only the admin can take the port meanwhile
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reserved.bind((LOOPBACK, 0))
+        reserved.bind(fleet.leader if fleet and fleet.leads else (host, 0))
+        capabilities = {"Admin Port": reserved.getsockname()[1]}
+        if fleet:
+            capabilities["Convention Address.IPv4"] = fleet.leader
         quiet = {"version": 1, "disable_existing_loggers": False}
-        return ActorSystem("multiprocTCPBase", {"Admin Port": reserved.getsockname()[1]}, quiet, transientUnique=True)
+        return ActorSystem("multiprocTCPBase", capabilities, quiet, transientUnique=True)
+
+
+def _join(fleet: Convention) -> Any:
+    """Tells the sealer each frame's receiver, which Thespian's codec is not told. Acknowledgements carry nothing."""
+    sealer, acks = fleet.sealer, {ack.encode(): ack for ack in (streamBuffer.ackPacket, streamBuffer.ackDataErrPacket)}
+
+    def made(transport: Any, *arguments: object) -> None:
+        _make_transport(transport, *arguments)
+        sealer.listen_at(endpoint_of(transport.myAddress))
+
+    def serialize(transport: Any, intent: Any) -> Any:
+        seal = partial(sealer.seal, target=endpoint_of(intent.targetAddr))
+        return streamBuffer.toSendBuffer((transport.myAddress, intent.message), seal)
+
+    _tcp.TCPTransport.__init__, _tcp.TCPTransport.serializer = made, serialize
+    convention.CONVENTION_REREGISTRATION_PERIOD = timedelta(seconds=2)  # in place of seven minutes
+    IPBase.thisSystem.add_local_addr(fleet.host)
+    return SimpleNamespace(dumps=str.encode, loads=lambda frame: acks.get(frame) or sealer.open(frame))
 
 
 def create_root(system: ActorSystem, actor: type[Actor], within_s: float) -> None:
@@ -158,9 +196,17 @@ def address_of(endpoint: Endpoint) -> ActorAddress:
     return address
 
 
-def transmit(actor: Actor, target: ActorAddress, message: object, done: Callable[[bool], None]) -> None:
+def transmit(
+    actor: Actor, target: ActorAddress, message: object, done: Callable[[bool], None], within_s: float | None = None
+) -> None:
     """As `actor.send`, and then tells `done` whether the peer acknowledged the message."""
-    intent = TransmitIntent(target, message, onSuccess=lambda *_: done(True), onError=lambda *_: done(False))
+    intent = TransmitIntent(
+        target,
+        message,
+        onSuccess=lambda *_: done(True),
+        onError=lambda *_: done(False),
+        maxPeriod=within_s and timedelta(seconds=within_s),
+    )
     actor._myRef.transport.scheduleTransmit(None, intent)
 
 

@@ -29,33 +29,40 @@ class Worker(LoopProcess):
         boot, settings = self.boot, self.conf.registry
         mine = range(self.given["index"], boot.folder.shards, boot.workers)
         committer = Committer(self.linger_s)
-        self._shards = {number: boot.folder.own(number, committer, settings.store.map_bytes) for number in mine}
+        self.shards = {number: boot.folder.own(number, committer, settings.store.map_bytes) for number in mine}
         self._processes = PortProcesses(self)
         host = Host(boot.folder.path, boot.clock, announce=self._announce, port_processes=self._processes)
         if witness := self.given["witness"]:
             host.witness, host.suspects.accused = witness, witness.testify()
             self.loop.call_later(CAREFUL_S, setattr, host, "witness", None)
         self._flush_traces = traces.install(host)
-        self._estate = Estate(host, settings.supervision)
+        self.estate = Estate(host, settings.supervision)
         self._watchdog = Watchdog()
-        for number, shard in self._shards.items():
+        for number, shard in self.shards.items():
             shard.on_change = partial(self._store_changed, number)
             self._store_changed(number)  # an earlier worker may have left its alert standing
         self.reconfigure()
-        self._janitor = Janitor(self._estate.plants)
+        self._janitor = Janitor(self.estate.plants)
         self.spawn(self._janitor.keep_tidy())
         await asyncio.sleep(0)
 
     def reconfigure(self) -> None:
-        boot, estate = self.boot, self._estate
-        estate.policy = self.conf.registry.supervision
-        for owned in self._shards.values():
-            owned.room.map_bytes = self.conf.registry.store.map_bytes
-        stored = (plant_id for shard in self._shards.values() for plant_id in plants_in(shard))
-        for plant_id in sorted({*self.conf.plants, *stored, *estate.plants}):
-            if shard := self._shards.get(boot.folder.shard_of(plant_id)):
-                conf = self.conf.plants.get(plant_id) or absent_plant(self.conf)
-                estate.run(plant_id, conf, partial(LmdbPlantStore, shard, plant_id, boot.clock))
+        self.estate.policy = self.conf.registry.supervision
+        for shard in self.shards.values():
+            shard.room.map_bytes = self.conf.registry.store.map_bytes
+        for plant_id in sorted(self.wanted_plants()):
+            self.run_plant(plant_id)
+
+    def wanted_plants(self) -> set[str]:
+        stored = (plant_id for shard in self.shards.values() for plant_id in plants_in(shard))
+        known = {*self.conf.plants, *stored, *self.estate.plants}
+        return {plant_id for plant_id in known if self.boot.folder.shard_of(plant_id) in self.shards}
+
+    def run_plant(self, plant_id: str) -> None:
+        conf, shard = self.conf.plants.get(plant_id), self.shards[self.boot.folder.shard_of(plant_id)]
+        self.estate.run(
+            plant_id, conf or absent_plant(self.conf), partial(LmdbPlantStore, shard, plant_id, self.boot.clock)
+        )
 
     def beat(self) -> None:
         super().beat()
@@ -68,7 +75,7 @@ class Worker(LoopProcess):
             if envelope.operation == "prune":
                 self.spawn(self._janitor.answer(envelope.plant_id, ask))
             elif envelope.plant_id:
-                self._estate.take(envelope.plant_id, ask)
+                self.estate.take(envelope.plant_id, ask)
             else:
                 self.spawn(self._answer_for_all(ask))
         elif isinstance(envelope, Spawned | Gone | Response):
@@ -82,14 +89,14 @@ class Worker(LoopProcess):
 
     async def _answer_for_all(self, ask: Ask) -> None:
         """One query, put to each of this worker's plants, or to those named in `plants`."""
-        estate, arguments = self._estate, dict(ask.arguments)
+        estate, arguments = self.estate, dict(ask.arguments)
         if ask.operation == "health":
-            return ask.reply(200, {"shards_down": [shard.name for shard in self._shards.values() if shard.down]})
+            return ask.reply(200, {"shards_down": [shard.name for shard in self.shards.values() if shard.down]})
         wanted = arguments.pop("plants", None)
         names = [name for name in (estate.plants if wanted is None else dict.fromkeys(wanted)) if name in estate.plants]
         if survey := SURVEYS.get(ask.operation):
             answer = survey([estate.plants[name] for name in names], **arguments)
-            await asyncio.gather(*(shard.synced() for shard in self._shards.values()), return_exceptions=True)
+            await asyncio.gather(*(shard.synced() for shard in self.shards.values()), return_exceptions=True)
             return ask.reply(200, answer)
         replies = await asyncio.gather(*(estate.ask(name, ask.operation, **arguments) for name in names))
         found = {name: value for name, (status, value) in zip(names, replies, strict=True) if status == 200}
@@ -98,23 +105,23 @@ class Worker(LoopProcess):
         return ask.reply(200, found)
 
     def _plant_row(self, plant_id: str) -> Json:
-        restarts = self._estate.restarts[plant_id]
+        restarts = self.estate.restarts[plant_id]
         row = {"path": "", "kind": "plant", "plant_id": plant_id, "pid": os.getpid(), "restarts": restarts.count}
-        return row | {"state": restarts.state(self._estate.is_up(plant_id))}
+        return row | {"state": restarts.state(self.estate.is_up(plant_id))}
 
     def _announce(self, alert: dict[str, Json]) -> None:
         self.post(self.parent, Announce(alert))
 
     def _store_changed(self, number: int) -> None:
-        shard = self._shards[number]
-        for plant_id in self._estate.plants:
+        shard = self.shards[number]
+        for plant_id in self.estate.plants:
             if self.boot.folder.shard_of(plant_id) == number:
-                self._estate.store_changed(plant_id)
+                self.estate.store_changed(plant_id)
         message = f"{shard.name} cannot be written: {shard.down}" if shard.down else None
         self._announce({"plant_id": None, "kind": "store_down", "subject": shard.name, "message": message})
 
     async def _drain(self, within_ms: int) -> None:
-        await self._estate.drain(within_ms)
+        await self.estate.drain(within_ms)
         while not self._processes.all_gone:  # the node supervisor bounds this
             await asyncio.sleep(0.005)
         await self._flush_traces()

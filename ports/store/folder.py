@@ -69,6 +69,14 @@ class DataFolder:
         """Every LMDB environment."""
         return [self.file_of(shard) for shard in (*range(self.shards), CONTROL)]
 
+    def belong_to(self, node: str | None) -> None:
+        """Once in a fleet, a folder runs only under its name: alone, it would start afresh the plants it gave away."""
+        file = self.path / "node.name"
+        if not file.exists() and node:
+            write_durably(file, node.encode())
+        elif file.exists() and (name := file.read_text().strip()) != node:
+            raise FolderError(f"{self.path} belongs to a fleet; serve it with --node {name} and --join")
+
     def shard_of(self, plant_id: str) -> int:
         return zlib.crc32(plant_id.encode()) % self.shards
 

@@ -77,6 +77,12 @@ class Shard:
             self._committer.want(self, awaited=False)
         self._pending[key] = value
 
+    def replace(self, key: bytes, value: bytes | None) -> None:
+        """As `put`, for a key that may be one of the `counters`."""
+        self._counters.pop(key, None)
+        self._recounted.discard(key)
+        self.put(key, value)
+
     def counters(self, key: bytes, *, changing: bool = False) -> dict[str, int]:
         """The live counts at `key`. With `changing`, they are stored as they stand when the batch is sealed."""
         if (counts := self._counters.get(key)) is None:

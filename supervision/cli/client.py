@@ -44,6 +44,11 @@ class Client:
         self._authorization = {"Authorization": f"Bearer {token}"}
         self._while_waiting = while_waiting
 
+    def patient(self) -> "Client":
+        """For a request that takes as long as its work does."""
+        self._connection.timeout = None
+        return self
+
     def get(self, *path: str, **query: object) -> Any:
         return self.request("GET", path, query)
 

@@ -29,13 +29,13 @@ workers_option = click.option(
 
 @contextmanager
 def launched(
-    options: Common, conf: "Conf", listen: tuple[str, int], workers: int, tls: Any = None
+    options: Common, conf: "Conf", listen: tuple[str, int], workers: int, tls: Any = None, fleet: Any = None
 ) -> Iterator["Launcher"]:
     from recloser.ports.store.folder import FolderError
     from recloser.supervision.launcher import Launcher, LaunchError
 
     try:
-        launcher = Launcher(conf, options.data, listen, workers, tls)
+        launcher = Launcher(conf, options.data, listen, workers, tls, fleet)
     except (FolderError, LaunchError) as error:
         raise BadInput(str(error)) from None
     try:
@@ -62,11 +62,22 @@ def catch_stop_signals() -> list[int]:
     return caught
 
 
-def _address(text: str) -> tuple[str, int]:
+def _address(text: str, option: str = "--listen") -> tuple[str, int]:
     host, _, port = text.rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
-        raise BadInput(f"--listen takes HOST:PORT, such as 127.0.0.1:8420, not {text}")
+        raise BadInput(f"{option} takes HOST:PORT, such as 127.0.0.1:8420, not {text}")
     return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _fleet(node: str | None, join: str | None, lead: bool) -> object:
+    from recloser.supervision.fleet.joining import fleet_of
+
+    if not (node and join):
+        raise BadInput("a fleet's node needs both --node and --join")
+    try:
+        return fleet_of(node, _address(join, "--join"), lead)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
 
 
 def _is_loopback(host: str) -> bool:
@@ -83,6 +94,9 @@ def _is_loopback(host: str) -> bool:
 @click.option("--tls-key", type=_PEM_FILE, help="Its key, unless the same file holds that.")
 @click.option("--tls-client-ca", type=_PEM_FILE, help="Admit only clients with a certificate from these authorities.")
 @click.option("--behind-proxy", is_flag=True, help="Allow plain HTTP on an address other than loopback.")
+@click.option("--node", metavar="NAME", help="Be this node of a fleet. It needs --join and $RECLOSER_CLUSTER_KEY.")
+@click.option("--join", metavar="HOST:PORT", help="The address of the fleet's leader.")
+@click.option("--lead", is_flag=True, help="Be the leader, and listen at the address of --join.")
 @common()
 def serve(
     options: Common,
@@ -92,6 +106,9 @@ def serve(
     tls_key: Path | None,
     tls_client_ca: Path | None,
     behind_proxy: bool,
+    node: str | None,
+    join: str | None,
+    lead: bool,
 ) -> None:
     """Run a node in the foreground, until SIGTERM or Ctrl-C drains it."""
     import logging
@@ -108,9 +125,10 @@ def serve(
             f"tokens would cross the network in the clear on {address[0]}; give --tls-cert or --behind-proxy"
         )
     context = tls_cert and tls.server_context(tls_cert, tls_key, tls_client_ca)
+    fleet = _fleet(node, join, lead) if node or join or lead else None
     logs.install()
     log, stop_asked = logging.getLogger("recloser"), catch_stop_signals()
-    with launched(options, options.load_conf(), address, workers, context) as launcher:
+    with launched(options, options.load_conf(), address, workers, context, fleet) as launcher:
         if tls_cert:
             with suppress(OSError):  # on a full disk, the last start's copy serves
                 write_durably(launcher.folder.path / tls.OWN_CERTIFICATE, tls.leaf_of(tls_cert))

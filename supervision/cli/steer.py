@@ -1,4 +1,4 @@
-"""`restart`, `breakers` and `plants`."""
+"""`restart`, `breakers`, `plants` and `nodes`."""
 
 import click
 
@@ -76,7 +76,7 @@ def hold_open(options: Common, plant: str, port: str) -> None:
 
 @click.group()
 def plants() -> None:
-    """List plants, pause one, or resume it.
+    """List plants, pause one, resume it, or move it.
 
     \b
     Examples:
@@ -115,4 +115,33 @@ def resume(options: Common, plant: str) -> None:
     _change(options, ("plants", plant, "resume"), f"{plant} is running.")
 
 
-COMMANDS = restart, breakers, plants
+@plants.command()
+@_plant_argument
+@click.argument("node", shell_complete=completing("nodes", "node"))
+@common(remote=True, audited=True)
+def move(options: Common, plant: str, node: str) -> None:
+    """Move a plant, with its cases, ledgers and files, to another node of the fleet. It is safe to interrupt."""
+    from recloser.supervision.cli.output import print_json, text_of
+
+    moved = options.client().patient().post("plants", plant, "move", order=options.order(node=node))
+    print_json(moved) if options.as_json else click.echo(text_of(f"{plant} runs on {node}."))
+
+
+@click.command()
+@common(remote=True)
+def nodes(options: Common) -> None:
+    """Show the fleet's nodes, their health and their plants.
+
+    \b
+    Example:
+      recloser nodes --url https://pune.example.com:8420
+    """
+    from recloser.supervision.cli.output import print_rows
+
+    rows = options.client().get("nodes")
+    print_rows(
+        options.as_json, rows, ("node", "state", "leader", "host", "plants"), "This node is not part of a fleet."
+    )
+
+
+COMMANDS = restart, breakers, plants, nodes

@@ -2,7 +2,8 @@
 
 import hashlib
 import secrets
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -60,6 +61,7 @@ class Access:
 
     def __init__(self, data: Path, store: PlantStore, clock: Clock) -> None:
         self._store, self._clock = store, clock
+        self.on_change: Callable[[], None] = lambda: None
         self._records = {record["id"]: record for record in store.table("tokens").values()}
         self._callers = {r["hash"]: _caller_of(r) for r in self._records.values() if not r["revoked_ms"]}
         if admin := (data / "admin.token").read_text(encoding="utf-8-sig").strip():
@@ -114,6 +116,21 @@ class Access:
         except StoreDown:
             raise store_down() from None
         self._records[record["id"]] = record
+        self.on_change()
+
+    def records(self) -> list[dict[str, Json]]:
+        return list(self._records.values())
+
+    def merge(self, records: list[dict[str, Json]]) -> None:
+        """Takes in another node's tokens. A revocation is never undone."""
+        for record in records:
+            known = self._records.get(record["id"])
+            if known is None or (record["revoked_ms"] and not known["revoked_ms"]):
+                self._records[record["id"]], self._callers[record["hash"]] = record, _caller_of(record)
+                if record["revoked_ms"]:
+                    del self._callers[record["hash"]]
+                with suppress(StoreDown):  # after a restart, the other node tells it again
+                    self._store.table("tokens").put(record["id"], record)
 
     def _shown(self, record: dict[str, Json]) -> dict[str, Json]:
         expired = 0 < record["expires_ms"] <= self._clock.wall_ms()

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 from collections import defaultdict
+from contextlib import suppress
 from typing import cast
 from urllib.parse import unquote
 
@@ -11,13 +12,14 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from recloser.actors.envelopes import Refusal, bad_input
-from recloser.actors.values import BadValue
+from recloser.actors.store import StoreDown
+from recloser.actors.values import BadValue, Json
 from recloser.ports.store.committer import Committer
 from recloser.ports.store.folder import CONTROL
 from recloser.supervision import thespian_seams
 from recloser.supervision.conf.sources import NAME
 from recloser.supervision.frames import Announce, Drain, Response, Roster
-from recloser.supervision.gateway import admin, cases, console, intake, metrics, openapi, storage, tokens
+from recloser.supervision.gateway import admin, cases, console, fleet, intake, metrics, openapi, storage, tokens
 from recloser.supervision.gateway.access import NOBODY, Access
 from recloser.supervision.gateway.backend import Backend
 from recloser.supervision.gateway.connections import Connection, Server
@@ -28,7 +30,7 @@ from recloser.supervision.process import LoopProcess
 
 log = logging.getLogger("recloser")
 
-HANDLERS = intake, cases, admin, tokens, storage, metrics, console, openapi
+HANDLERS = intake, cases, admin, fleet, tokens, storage, metrics, console, openapi
 """Importing these fills the route table."""
 CONTROL_MAP_BYTES = 16 << 30
 BATCHES_AT_ONCE = 4
@@ -38,8 +40,8 @@ BATCHES_AT_ONCE = 4
 class Gateway(LoopProcess):
     async def start(self) -> None:
         boot = self.boot
-        self.backend = Backend(self)
         self.control = Control(boot.folder.own(CONTROL, Committer(), CONTROL_MAP_BYTES), boot.clock)
+        self.backend = self.new_backend()
         self.access = Access(boot.folder.path, self.control.store, boot.clock)
         self.shares = Shares(self.loop)
         self.batch_turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(BATCHES_AT_ONCE))
@@ -49,6 +51,27 @@ class Gateway(LoopProcess):
         await self.loop.create_server(
             self._server, sock=boot.listener, backlog=4096, ssl=boot.tls, ssl_handshake_timeout=handshake_s
         )
+
+    def new_backend(self) -> Backend:
+        return Backend(self)
+
+    async def restart(self, name: str) -> None:
+        await self.backend.ask_node("restart", name=name)
+        if name == "gateway":
+            self.spawn(self._leave_once_answered())
+
+    async def _leave_once_answered(self) -> None:
+        await asyncio.sleep(0)
+        with suppress(StoreDown):  # the caller is answered once its order is in the audit log
+            await self.control.store.synced()
+        await asyncio.sleep(0.05)
+        await self.leave()
+
+    def nodes(self) -> list[dict[str, Json]]:
+        return []
+
+    async def move(self, plant_id: str, to: str) -> dict[str, Json]:
+        raise Refusal(404, "unknown_node", "this node is not part of a fleet; `serve --node` makes it one")
 
     def received(self, envelope: object, peer: thespian_seams.Endpoint) -> None:
         if type(envelope) is Response:

@@ -14,7 +14,7 @@ from recloser.actors.mistakes import unknown
 from recloser.actors.values import Json, digest
 from recloser.supervision import diagnosis
 from recloser.supervision.conf.model import Conf
-from recloser.supervision.gateway.backend import PATIENCE_S
+from recloser.supervision.gateway.backend import PATIENCE_S, Report
 from recloser.supervision.gateway.cases import MAX_PAGE, checked_id
 from recloser.supervision.gateway.routing import Visit, endpoint, json_reply, respond
 
@@ -50,28 +50,33 @@ async def _unleased(visit: Visit) -> set[str]:
     return {case_id for found in await visit.gateway.backend.ask_workers("unleased") for case_id in found or ()}
 
 
-async def _known_plants(visit: Visit) -> list[str] | None:
+async def known_plants(visit: Visit) -> list[str] | None:
     """A misspelt plant would otherwise look like one with nothing wrong. A plant may have cases and no file."""
     known, allowed = visit.gateway.conf.plants, visit.caller.plants
     for plant_id in visit.request.query.getall("plant", ()):
         if allowed is not None and plant_id not in allowed:
             continue
-        if plant_id not in known and not any(await visit.gateway.backend.ask_workers("summaries", plants=[plant_id])):
+        if plant_id not in known and not any(await visit.gateway.backend.ask_all("summaries", plants=[plant_id])):
             raise Refusal(404, "unknown_plant", unknown("plant", plant_id[:80], known if allowed is None else ()))
     return visit.plants
 
 
 async def survey(visit: Visit, operation: str, **arguments: Json) -> list[Json]:
     """The answer of each worker that holds a plant in question. A list with plants missing would mislead."""
-    gateway, plants = visit.gateway, await _known_plants(visit)
-    needed = range(gateway.boot.workers) if plants is None else {*map(gateway.boot.worker_of, plants)}
+    gateway, plants = visit.gateway, await known_plants(visit)
+    here = None if plants is None else [plant_id for plant_id in plants if not gateway.backend.is_elsewhere(plant_id)]
+    needed = range(gateway.boot.workers) if here is None else {*map(gateway.boot.worker_of, here)}
     give_up_s = gateway.loop.time() + PATIENCE_S
     while True:
-        answers = await gateway.backend.ask_workers(operation, plants=plants, **arguments)
-        if not (silent := [index for index in needed if answers[index] is None]):
-            return [answers[index] for index in needed]
+        own, *others = await gateway.backend.reports(operation, plants=plants, **arguments)
+        answers = [own["answers"][index] for index in needed]
+        answers += [
+            answer for report in (others if plants is None or here != plants else ()) for answer in report["answers"]
+        ]
+        if None not in answers:
+            return answers
         if gateway.loop.time() > give_up_s or gateway.backend.closing:
-            raise Refusal(503, "worker_down", f"worker-{silent[0]} does not answer; `recloser status` says more")
+            raise Refusal(503, "worker_down", "a worker does not answer; `recloser status` says more")
         await asyncio.sleep(0.05)
 
 
@@ -80,28 +85,32 @@ async def _rows(visit: Visit, operation: str, **arguments: Json) -> list[Json]:
     return sorted(rows, key=lambda row: row["plant_id"])
 
 
-async def overview(visit: Visit, **arguments: Json) -> tuple[list[Json], list[Json]]:
+def overview(reports: list[Report]) -> tuple[list[Json], list[Json]]:
     """The processes, and the plants of those workers that answer. Each plant is given its path in the tree."""
-    backend, plant_ids = visit.gateway.backend, await _known_plants(visit)
-    processes, answers = await asyncio.gather(
-        backend.ask_node("tree"), backend.ask_workers("overview", plants=plant_ids, **arguments)
-    )
     plants = []
-    for worker, answer in zip(processes[2:], answers, strict=True):
-        plants += [plant | {"path": f"{worker['path']}/{plant['plant_id']}"} for plant in answer or ()]
-        if answer is None and worker["state"] == "running":
-            worker["state"] = "unresponsive"
-    return processes, sorted(plants, key=lambda plant: plant["plant_id"])
+    for report in reports:
+        for worker, answer in zip(report["processes"][2:], report["answers"], strict=True):
+            plants += [plant | {"path": f"{worker['path']}/{plant['plant_id']}"} for plant in answer or ()]
+            if answer is None and worker["state"] == "running":
+                worker["state"] = "unresponsive"
+    return [row for report in reports for row in report["processes"]], sorted(plants, key=lambda p: p["plant_id"])
 
 
-def node_alerts(visit: Visit) -> list[Json]:
+def own_alerts(visit: Visit) -> list[Json]:
     return list(visit.gateway.control.alerts.values()) if visit.plants is None else []
+
+
+async def _node_alerts(visit: Visit) -> list[Json]:
+    others = await visit.gateway.backend.ask_others("alerts") if visit.plants is None else {}
+    named = [alert | {"message": f"on {node}: {alert['message']}"} for node in others for alert in others[node]]
+    return own_alerts(visit) + named
 
 
 @endpoint("GET", "/v1/status", "read", query=("plant",))
 async def status(visit: Visit) -> web.Response:
     """What is wrong and the command that mends it, then the processes and the plants."""
-    found = diagnosis.status(*await overview(visit), node_alerts(visit))
+    reports = await visit.gateway.backend.reports("overview", with_processes=True, plants=await known_plants(visit))
+    found = diagnosis.status(*overview(reports), await _node_alerts(visit))
     return json_reply(found | {"ports": list(visit.gateway.conf.registry.ports)})
 
 
@@ -127,7 +136,7 @@ async def list_all_cases(visit: Visit) -> web.Response:
 async def show_case(visit: Visit) -> web.Response:
     """A case of any plant, with its `timeline` and `why` it is where it is."""
     case_id = checked_id(visit.path["case_id"])
-    answers = await visit.gateway.backend.ask_workers("stories", plants=visit.plants, case_id=case_id)
+    answers = await visit.gateway.backend.ask_all("stories", plants=visit.plants, case_id=case_id)
     if None in answers and not any(answers):
         answers = await survey(visit, "stories", case_id=case_id)
     if not any(answers):
@@ -197,9 +206,9 @@ async def _change(visit: Visit, action: str, target: str, operation: str, **argu
 @endpoint("GET", "/v1/alerts", "read", query=("plant",))
 async def list_alerts(visit: Visit) -> web.Response:
     """Alerts, folded by plant and cause, the latest first. It answers while a worker is down, without that one's."""
-    answers = await visit.gateway.backend.ask_workers("all_alerts", plants=await _known_plants(visit))
+    answers = await visit.gateway.backend.ask_all("all_alerts", plants=await known_plants(visit))
     found = [alert for answer in answers for alert in answer or ()]
-    return json_reply(alerts.latest_first(found + node_alerts(visit)))
+    return json_reply(alerts.latest_first(found + await _node_alerts(visit)))
 
 
 @endpoint("POST", "/v1/plants/{plant}/alerts/clear", "operate")
@@ -218,7 +227,7 @@ async def clear_all_alerts(visit: Visit) -> web.Response:
 async def _clear_alerts(visit: Visit, plants: list[str] | None) -> web.Response:
     order = await visit.order()
     kind = order.get("kind") and str(order["kind"])[:100]
-    answers = await visit.gateway.backend.ask_workers("dismiss_alerts", plants=plants, kind=kind)
+    answers = await visit.gateway.backend.ask_all("dismiss_alerts", plants=plants, kind=kind)
     cleared = [cause for answer in answers for cause in answer or ()]
     if plants is None:
         cleared += alerts.dismiss(visit.gateway.control.alerts, kind)
@@ -230,21 +239,22 @@ async def _clear_alerts(visit: Visit, plants: list[str] | None) -> web.Response:
 @endpoint("GET", "/v1/audit", "operate", query=("plant", "limit"))
 async def list_audit(visit: Visit) -> web.Response:
     """Operators' changes, the latest first."""
-    return json_reply(visit.gateway.control.audited(visit.plants, int(visit.number("limit", 100, 10_000))))
+    gateway, limit = visit.gateway, int(visit.number("limit", 100, 10_000))
+    others = await gateway.backend.ask_others("audit", plants=visit.plants, limit=limit)
+    entries = gateway.control.audited(visit.plants, limit) + [entry for found in others.values() for entry in found]
+    return json_reply(sorted(entries, key=lambda entry: entry["id"], reverse=True)[:limit])
 
 
 @endpoint("GET", "/v1/tree", "read", query=("plant",))
 async def tree(visit: Visit) -> web.Response:
     """The supervision tree, parents first."""
-    backend = visit.gateway.backend
-    processes, workers = await asyncio.gather(
-        backend.ask_node("tree"), backend.ask_workers("tree", plants=visit.plants)
-    )
-    rows = processes[:2]
-    for worker, plants in zip(processes[2:], workers, strict=True):
-        rows.append(worker)
-        for plant_id, actors in sorted((plants or {}).items()):
-            rows += [row | {"path": f"{worker['path']}/{plant_id}/{row['path']}".rstrip("/")} for row in actors]
+    rows = []
+    for report in await visit.gateway.backend.reports("tree", with_processes=True, plants=visit.plants):
+        rows += report["processes"][:2]
+        for worker, plants in zip(report["processes"][2:], report["answers"], strict=True):
+            rows.append(worker)
+            for plant_id, actors in sorted((plants or {}).items()):
+                rows += [row | {"path": f"{worker['path']}/{plant_id}/{row['path']}".rstrip("/")} for row in actors]
     return json_reply(rows)
 
 
@@ -252,16 +262,15 @@ async def tree(visit: Visit) -> web.Response:
 async def restart(visit: Visit) -> web.Response:
     """Restart the actor at `{"path": ...}`, as `tree` names it."""
     order, backend = await visit.order(), visit.gateway.backend
-    match parts := str(order.get("path")).strip("/").split("/"):
+    node, _, path = str(order.get("path")).strip("/").rpartition("@")
+    match path.split("/"):
         case ["node", name]:
-            await backend.ask_node("restart", name=name)
+            await (backend.ask_gateway(node, "restart", name=name) if node else visit.gateway.restart(name))
         case ["node", _, plant_id, *child] if plant_id:
             await backend.value(plant_id, "restart", child="/".join(child[:2]))
         case _:
             raise Refusal(404, "unknown_path", "expected a path below `node`; `tree` lists them")
     await visit.audit("restart", order["path"], order)
-    if parts == ["node", "gateway"]:  # it leaves by itself, once it has answered
-        visit.gateway.loop.call_later(0.05, visit.gateway.die)
     return json_reply({"path": order["path"]})
 
 

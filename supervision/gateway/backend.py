@@ -16,7 +16,9 @@ PATIENCE_S = 10
 """How long a request waits for a worker or a runner that is restarting."""
 
 Reply = tuple[int, bytes]
-_RESTARTING: Reply = 503, encode(restarting().problem)
+Report = dict[str, list[Json]]
+"""One node's `answers`, one for each worker, and its `processes`."""
+RESTARTING: Reply = 503, encode(restarting().problem)
 
 
 class Backend:
@@ -37,7 +39,7 @@ class Backend:
 
     def lost(self, peer: Endpoint) -> None:
         for request_id in [request_id for request_id, (asked, _) in self._asked.items() if asked == peer]:
-            self.answered(Response(request_id, *_RESTARTING))
+            self.answered(Response(request_id, *RESTARTING))
 
     def answered(self, response: Response) -> None:
         if (asked := self._asked.pop(response.id, None)) and not asked[1].done():
@@ -49,13 +51,13 @@ class Backend:
         began_s, wait_s, give_up_s = loop.time(), arguments.get("wait_s"), None
         while True:
             if not isinstance(worker := self.workers[index], str):
-                if (reply := await self._request(worker, plant_id, operation, arguments)) != _RESTARTING:
+                if (reply := await self._request(worker, plant_id, operation, arguments)) != RESTARTING:
                     return reply
                 if loop.time() - began_s < (wait_s or 0):
                     give_up_s = None
             give_up_s = give_up_s or loop.time() + PATIENCE_S
             if worker == "held_down" or self.closing or loop.time() > give_up_s:
-                return _RESTARTING
+                return RESTARTING
             await asyncio.sleep(0.01)
             if wait_s:
                 arguments = arguments | {"wait_s": max(0.001, began_s + wait_s - loop.time())}
@@ -75,10 +77,34 @@ class Backend:
         answers = {worker: orjson.loads(body) for worker, (status, body) in replies.items() if status == 200}
         return [None if isinstance(worker, str) else answers.get(worker) for worker in self.workers]
 
-    async def ask_plants(self, operation: str, plants: list[str] | None = None, **arguments: Json) -> dict[str, Json]:
-        """One query's answer from every plant that can give it, or from those of `plants`."""
-        answers = await self.ask_workers(operation, plants=plants, **arguments)
-        return dict(sorted(item for answer in answers for item in (answer or {}).items()))
+    async def own_report(self, operation: str, *, with_processes: bool = False, **arguments: Json) -> Report:
+        answers = await self.ask_workers(operation, **arguments)
+        return {"answers": answers, "processes": await self.ask_node("tree") if with_processes else []}
+
+    async def reports(self, operation: str, **arguments: Json) -> list[Report]:
+        """This node's report, then those of the other nodes of its fleet that answer."""
+        own, others = await asyncio.gather(
+            self.own_report(operation, **arguments), self.ask_others("report", operation=operation, **arguments)
+        )
+        for node, report in others.items():
+            for row in report["processes"]:
+                row["path"] = f"{node}@{row['path']}"
+        return [own, *others.values()]
+
+    async def ask_all(self, operation: str, **arguments: Json) -> list[Json]:
+        """As `ask_workers`, across the fleet."""
+        return [answer for report in await self.reports(operation, **arguments) for answer in report["answers"]]
+
+    async def ask_others(self, question: str, /, **arguments: Json) -> dict[str, Json]:
+        """The answer of each other node's gateway that gives one in time."""
+        return {}
+
+    async def ask_gateway(self, node: str, question: str, /, **arguments: Json) -> Json:
+        raise Refusal(404, "unknown_node", "this node is not part of a fleet")
+
+    def is_elsewhere(self, plant_id: str) -> bool:
+        """Whether another node owns the plant. Refuses if that node is away."""
+        return False
 
     def _request(self, peer: Endpoint, plant_id: str, operation: str, arguments: Json) -> "asyncio.Future[Reply]":
         request_id, reply = next(self._ids), self._process.loop.create_future()

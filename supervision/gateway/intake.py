@@ -219,5 +219,5 @@ async def _upload(target: _Target) -> web.Response:
         raise store_down() from None
     reply = await _one(target, encode(body), case_id, digest.digest()[:16], body["bytes"])
     if reply.status != 503 and isinstance(reply.body, bytes) and case_id.encode() not in reply.body:
-        (folder / body["$stream"]).unlink()  # refused, or a duplicate
+        (folder / body["$stream"]).unlink(missing_ok=True)  # refused, or a duplicate
     return reply

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from recloser.actors.cases import STATES
 from recloser.actors.values import Json
-from recloser.supervision.gateway.admin import node_alerts, overview
+from recloser.supervision.gateway.admin import known_plants, overview, own_alerts
 from recloser.supervision.gateway.routing import Visit, endpoint
 
 UNITS_PER_PORT = 8
@@ -65,8 +65,10 @@ Sample = tuple[str, tuple[str, ...], float]
 
 @endpoint("GET", "/metrics", "read", query=("plant",), gives={200: "text/plain"})
 async def metrics(visit: Visit) -> web.Response:
-    """Prometheus text, for the plants of the caller's token."""
-    snapshot = _Snapshot(*await overview(visit, with_tally=True), node_alerts(visit))
+    """Prometheus text, for this node's plants of the caller's token."""
+    backend, plants = visit.gateway.backend, await known_plants(visit)
+    report = await backend.own_report("overview", with_processes=True, plants=plants, with_tally=True)
+    snapshot = _Snapshot(*overview([report]), own_alerts(visit))
     body = await asyncio.to_thread(generate_latest, snapshot)  # with many plants, it would hold up intake
     return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 

@@ -1,0 +1,1 @@
+"""Several nodes as one fleet. A single node loads none of this."""

@@ -1,0 +1,117 @@
+"""A fleet's line to the plants: each request goes to the node that owns its plant."""
+
+import asyncio
+from pathlib import Path
+
+import orjson
+
+from recloser.actors.envelopes import Refusal
+from recloser.actors.mistakes import unknown
+from recloser.actors.values import Json, encode
+from recloser.supervision.fleet import files
+from recloser.supervision.fleet.members import Directory
+from recloser.supervision.gateway.backend import PATIENCE_S, RESTARTING, Backend, Reply, value_of
+from recloser.supervision.process import LoopProcess
+
+AWAY_PATIENCE_S = 1
+"""Enough for an owner's gateway to restart."""
+UNCLAIMED_PATIENCE_S = 4.5
+SURVEY_S = 3
+
+
+class FleetBackend(Backend):
+    def __init__(self, process: LoopProcess, me: str, directory: Directory) -> None:
+        super().__init__(process)
+        self._me, self._directory = me, directory
+
+    async def ask(self, plant_id: str, operation: str, arguments: dict[str, Json]) -> Reply:
+        loop, wait_s = self._process.loop, arguments.get("wait_s")
+        began_s, since_s = loop.time(), None
+        upload = self._upload_in(plant_id, arguments) if operation == "submit" else None
+        while True:
+            claim, sent_s = self._directory.claims.get(plant_id), loop.time()
+            if claim is None and plant_id not in self._process.conf.plants:
+                return _reply(Refusal(404, "unknown_plant", f"unknown plant `{plant_id}`"))
+            if claim is None:
+                patience_s, reply = UNCLAIMED_PATIENCE_S, _reply(_unclaimed(plant_id))
+            elif not self.reaches(claim.node):
+                patience_s, reply = AWAY_PATIENCE_S, _reply(_away(plant_id, claim.node))
+            else:
+                patience_s, reply = PATIENCE_S, RESTARTING
+                if upload and claim.node != self._me and await self._pushed(upload, claim.node, plant_id):
+                    upload = None
+                if upload is None or (claim.node == self._me and upload.exists()):
+                    reply = await self.ask_once(claim.node, plant_id, operation, arguments)
+                if reply != RESTARTING:
+                    return reply
+            since_s = since_s if since_s and loop.time() - sent_s < AWAY_PATIENCE_S else loop.time()
+            if self.closing or loop.time() - since_s > patience_s:
+                return reply
+            await asyncio.sleep(0.02)
+            if wait_s:
+                arguments = arguments | {"wait_s": max(0.001, began_s + wait_s - loop.time())}
+
+    def reaches(self, node: str) -> bool:
+        return node == self._me or (node in self._directory.members and self._directory.members[node].present)
+
+    async def ask_once(self, node: str, plant_id: str, operation: str, arguments: dict[str, Json]) -> Reply:
+        """Asks that node, whether or not it owns the plant."""
+        if node == self._me:
+            peer = self.workers[self._process.boot.worker_of(plant_id)]
+        else:
+            peer = self._directory.members[node].endpoint if self.reaches(node) else "away"
+        return RESTARTING if isinstance(peer, str) else await self._request(peer, plant_id, operation, arguments)
+
+    async def ask_others(self, question: str, /, **arguments: Json) -> dict[str, Json]:
+        present = self._directory.present()
+        asked = {name: self._request(member.endpoint, "", question, arguments) for name, member in present.items()}
+        if asked:
+            await asyncio.wait(asked.values(), timeout=SURVEY_S)
+        replies = {name: reply.result() for name, reply in sorted(asked.items()) if reply.done()}
+        return {name: orjson.loads(body) for name, (status, body) in replies.items() if status == 200}
+
+    async def ask_gateway(self, node: str, question: str, /, **arguments: Json) -> Json:
+        if node not in (members := self._directory.members):
+            raise Refusal(404, "unknown_node", unknown("node", node, members))
+        reply = await self._request(members[node].endpoint, "", question, arguments) if self.reaches(node) else None
+        if reply is None or reply == RESTARTING:
+            raise Refusal(503, "node_away", f"node {node} is away")
+        return value_of(reply)
+
+    def is_elsewhere(self, plant_id: str) -> bool:
+        if (claim := self._directory.claims.get(plant_id)) and not self.reaches(claim.node):
+            raise _away(plant_id, claim.node)
+        return bool(claim and claim.node != self._me)
+
+    async def send_files(self, node: str, plant_id: str, paths: list[Path], epoch: int | None = None) -> None:
+        parcels = files.parcels(self._process.boot.folder.path, iter(paths))
+        while parcel := await asyncio.to_thread(next, parcels, None):
+            value_of(await self.ask_once(node, plant_id, "fleet_files", {"parcel": parcel, "epoch": epoch}))
+
+    def _upload_in(self, plant_id: str, arguments: dict[str, Json]) -> Path | None:
+        """An uploaded stream is saved where it came in, and must be at the owner before its case is."""
+        match arguments["items"]:
+            case [[_, body, _, bytes()]]:
+                return self._process.boot.folder.path / "streams" / plant_id / str(orjson.loads(body)["$stream"])
+        return None
+
+    async def _pushed(self, upload: Path, node: str, plant_id: str) -> bool:
+        """Once the owner has it, it goes wherever the plant does."""
+        try:
+            await self.send_files(node, plant_id, [upload])
+        except (Refusal, FileNotFoundError):
+            return False
+        upload.unlink(missing_ok=True)
+        return True
+
+
+def _reply(refusal: Refusal) -> Reply:
+    return refusal.status, encode(refusal.problem)
+
+
+def _unclaimed(plant_id: str) -> Refusal:
+    return Refusal(503, "node_away", f"no node has taken plant {plant_id} yet; the one that its file names is not here")
+
+
+def _away(plant_id: str, node: str) -> Refusal:
+    return Refusal(503, "node_away", f"node {node}, which owns plant {plant_id}, is away")
