@@ -3,11 +3,13 @@
 import argparse
 import importlib
 import json
+import os
 import pkgutil
 import signal
 import sys
 
 import benchmarks
+from benchmarks import rig
 
 
 def main():
@@ -25,6 +27,9 @@ def main():
     chosen = parser.parse_args().suites or ["reference"]
     if unknown := set(chosen) - {*suites, "all"}:
         parser.error(f"no such suite: {', '.join(unknown)}")
+    if rig.RESTATE_SERVER and not rig.is_cut_off():
+        in_namespace = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+        os.execvp("unshare", [*in_namespace, sys.executable, "-m", "benchmarks", *chosen])
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     for name in suites if "all" in chosen else chosen:
         print(json.dumps({name: suites[name].measure()}, indent=1), flush=True)

@@ -53,6 +53,11 @@ def scratch():
         yield Path(folder)
 
 
+def is_cut_off():
+    """Restate looks for its latest release when it starts, so it is run only where there is nothing but loopback."""
+    return [name for _, name in socket.if_nameindex()] == ["lo"]
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         return taken.getsockname()[1]
@@ -136,6 +141,7 @@ class Restate:
     @classmethod
     @contextmanager
     def started(cls, folder, stub_url=None):
+        assert is_cut_off()
         fabric, admin, ingress, worker = (free_port() for _ in range(4))
         settings = {
             "disable-telemetry": True,

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from recloser.actors.cases import FINAL
-from recloser.actors.values import BadValue
+from recloser.actors.values import BadValue, parse
 from recloser.supervision.cli.client import Client, Problem, Unreachable
 from recloser.supervision.cli.options import BadInput
 from recloser.supervision.cli.output import print_json, print_table
@@ -24,6 +24,8 @@ from recloser.supervision.logs import printable
 BATCH_ITEMS, BATCH_BYTES = 1000, 4 << 20
 LOOKUP_ITEMS = 250
 QUIET_S = 60
+MAX_NESTING = 128
+"""The most that any node allows. The node itself applies its own limit."""
 
 
 @define
@@ -36,10 +38,11 @@ class Row:
     plant_id: str | None = None
     case: Any = None
     problem: Any = None
+    followed: bool = True
 
     @property
     def is_open(self) -> bool:
-        return bool(self.case) and self.case["state"] not in FINAL and not self.case["parked"]
+        return self.followed and bool(self.case) and self.case["state"] not in FINAL and not self.case["parked"]
 
     def refuse(self, code: str, detail: str, line: int = 1) -> None:
         self.problem, self.line = {"status": 400, "code": code, "detail": detail}, self.line + line - 1
@@ -71,9 +74,9 @@ def _read(file: str, plant: str | None, fallback: str | None) -> list[Row]:
             row.refuse(item.code, str(item), item.line)
             continue
         try:
-            value = orjson.loads(item)
-        except orjson.JSONDecodeError as error:
-            row.refuse("bad_json", f"not valid JSON: {error.msg} at column {error.colno}", error.lineno)
+            value = parse(item, MAX_NESTING)
+        except BadValue as error:
+            row.refuse(error.code, str(error), error.line)
             continue
         named = value.get("plant_id") if isinstance(value, dict) else None
         row.data, row.plant_id = item, plant or (named if isinstance(named, str) and named else fallback)
@@ -160,8 +163,10 @@ def _refresh(client: Client, rows: list[Row], wait_s: float) -> None:
     try:
         cases = client.post("plants", rows[0].plant_id or "", "cases", "lookup", order=order, wait=wait_s)["cases"]
     except (Unreachable, Problem) as error:
-        if error.exit_code == 2:
-            raise
+        if error.exit_code == 2:  # such as a token that may not follow a case which someone else submitted
+            for row in rows:
+                row.followed = False
+            return click.echo(printable(f"cannot wait for {len(rows)} case(s): {error.message}"), err=True)
         return time.sleep(0.1)  # a restart; the cases are on disk
     for row, case in zip(rows, cases, strict=True):
         row.case |= case

@@ -1,12 +1,15 @@
 """`run` and `submit`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from recloser.supervision.cli.options import SAMPLE_CONF, BadInput, Common, common
 from recloser.supervision.cli.serve import catch_stop_signals, launched, workers_option
+
+if TYPE_CHECKING:
+    from recloser.supervision.cli.client import Client
 
 DEFAULT_ROUTE = "decision"
 RUN_DRAIN_MS = 1000
@@ -98,10 +101,20 @@ def submit(
     from recloser.supervision.cli import submission
 
     client = options.client()
-    rows = submission.send(client, files, _chosen(client.get("routes"), route), plant, [])
+    rows = submission.send(client, files, _chosen(client.get("routes"), route), plant, [] if plant else _plants(client))
     if wait:
         submission.wait(client, rows, timeout, lambda: False, not options.as_json)
     submission.report(rows, options.as_json, None, waited=wait)
+
+
+def _plants(client: "Client") -> list[str]:
+    """Those that the token may see. One that may only submit sees none."""
+    from recloser.supervision.cli.client import Problem
+
+    try:
+        return [row["plant_id"] for row in client.get("plants")]
+    except Problem:
+        return []
 
 
 def _chosen(routes: list[dict[str, Any]], name: str | None) -> dict[str, Any]:
