@@ -29,8 +29,8 @@ dist: $(VENV)/.dev
 
 # Needs uv.
 lock:
-	$(COMPILE) --output-file requirements.lock
-	$(COMPILE) --all-extras --constraint requirements.lock --output-file requirements-dev.lock
+	$(COMPILE) --all-extras --output-file requirements-dev.lock
+	$(COMPILE) --constraint requirements-dev.lock --output-file requirements.lock
 
 $(VENV)/.runtime: setup.cfg requirements.lock
 	@echo "Setting up $(VENV) ..."

@@ -91,7 +91,7 @@ class FleetBackend(Backend):
     def _upload_in(self, plant_id: str, arguments: dict[str, Json]) -> Path | None:
         """An uploaded stream is saved where it came in, and must be at the owner before its case is."""
         match arguments["items"]:
-            case [[_, body, _, bytes()]]:
+            case [[_, body, _, bytes(), *_]]:
                 return self._process.boot.folder.path / "streams" / plant_id / str(orjson.loads(body)["$stream"])
         return None
 

@@ -171,7 +171,7 @@ def test_readiness_fails_for_a_frozen_worker_and_for_a_queue_that_nobody_consume
     stuck = node.submit("wedge", 2, "other")
     until(lambda: node.request("GET", "/readyz").json.get("code") == "not_consuming")
     ask(node, "restart", "node/worker-0")
-    assert node.case(stuck, wait=30)["state"] == "terminal"
+    until(lambda: node.case(stuck, wait=30)["state"] == "terminal")  # the old worker ends its waits as it leaves
 
 
 def test_a_case_is_one_connected_trace_across_a_crash(conf, service, start_node):
