@@ -19,7 +19,6 @@ class _Carrier(Coroutine[Any, Any, None]):
         self._work: Coroutine[Any, Any, None] | None = None
         self._awaited: Any = _NOTHING
         self._called = loop.create_future()
-        self.task = loop.create_task(self)
 
     def carry(self, work: Coroutine[Any, Any, None], context: Context, awaited: Any) -> None:
         self._work, self._context, self._awaited = work, context, awaited
@@ -60,21 +59,22 @@ class Starter:
     """One for each event loop."""
 
     def __init__(self) -> None:
-        self._spares: list[_Carrier] = []
+        self._spares: list[tuple[_Carrier, asyncio.Task[None]]] = []
+        """A carrier does not hold its task: that cycle would keep each call's memory until the collector ran."""
 
     def start(self, loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None] | None":
         """None if `work` has already returned. If it raises before it first waits, so does this."""
-        carrier = self._spares.pop() if self._spares else None
-        if carrier is None or carrier.task.cancelling():  # earlier work may have kept its `current_task()`
-            carrier = _Carrier(loop)
-        task, caller, context = carrier.task, asyncio.current_task(loop), copy_context()
+        spare = self._spares.pop() if self._spares else None
+        if spare is None or spare[1].cancelling():  # earlier work may have kept its `current_task()`
+            spare = (carrier := _Carrier(loop)), loop.create_task(carrier)
+        (carrier, task), caller, context = spare, asyncio.current_task(loop), copy_context()
         if caller:
             asyncio._leave_task(loop, caller)
         asyncio._enter_task(loop, task)
         try:
             awaited = context.run(work.send, None)
         except BaseException as ending:
-            self._spares.append(carrier)
+            self._spares.append(spare)
             if isinstance(ending, StopIteration):
                 return None
             raise

@@ -110,7 +110,9 @@ class Desk:
                     raise
                 receipts.append(refusal)
             else:
-                if not receipt.duplicate:
+                if receipt.is_new:
+                    self._runner.offer_new(receipt.case)
+                elif not receipt.duplicate:
                     self._runner.offer(receipt.case)
         reach("intake.before_commit")
         cases = [receipt.case for receipt in receipts if not isinstance(receipt, Refusal)]

@@ -13,6 +13,7 @@ from recloser.actors.values import Json
 
 T = TypeVar("T")
 
+KNOWN_PATHS = 100
 LONG_WAIT_MS = 1000
 """When every branch of a case waits at least this long, the case gives up its slot and its memory."""
 
@@ -55,7 +56,7 @@ class Wait:
 
 
 class Run:
-    def __init__(self, plant: Plant, case: Case, switchboard: Switchboard) -> None:
+    def __init__(self, plant: Plant, case: Case, switchboard: Switchboard, *, is_new: bool = False) -> None:
         self.plant = plant
         self.case = case
         self.switchboard = switchboard
@@ -73,12 +74,20 @@ class Run:
         self.idle_on: set[asyncio.Future[Any]] = set()
         self._busy = 1
         self._journal = plant.store.journal
+        self._written: set[str] | None = set() if is_new else None
+        """Every path in the journal, while that is known and they are few. It spares a new case most reads."""
 
     def recall(self, path: str) -> Json:
+        if self._written is not None and path not in self._written:
+            return None
         return self._journal.read(self.case.id, path)
 
     def record(self, path: str, kind: str, data: Json) -> None:
         self._journal.write(self.case.id, path, kind, data)
+        if self._written is not None:
+            self._written.add(path)
+            if len(self._written) > KNOWN_PATHS:
+                self._written = None
 
     def remember(self, path: str, kind: str, choose: Callable[[], Json]) -> Json:
         """What `choose` gave the first time that the case came here."""

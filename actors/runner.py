@@ -18,7 +18,7 @@ from recloser.actors.execution import execute, note_failure
 from recloser.actors.faults import reach
 from recloser.actors.operations import Desk
 from recloser.actors.outcomes import Error
-from recloser.actors.ready import Place, ReadyCases
+from recloser.actors.ready import WINDOW, Place, ReadyCases
 from recloser.actors.run import Run, Wait
 from recloser.actors.spent_alerts import clear_spent_alerts
 from recloser.actors.store import Damaged, StoreDown
@@ -34,6 +34,7 @@ class CaseRunner(PlantActor):
         plant = self._plant
         plant.pinned = set()
         plant.paused = bool(plant.store.table("plant").get("paused"))
+        self._never_run: set[str] = set()
         self._ready = ReadyCases(plant.store.queue)
         self._calls: dict[int, tuple[str, asyncio.Future[Result]]] = {}
         self._time_limit: asyncio.TimerHandle | None = None
@@ -90,6 +91,12 @@ class CaseRunner(PlantActor):
         if self._calls.pop(call_id, None):
             self._tell(f"breaker/{port}", Abandon(call_id))
 
+    def offer_new(self, case: Case) -> None:
+        """As `offer`, for a case that was just accepted."""
+        if len(self._never_run) < WINDOW:
+            self._never_run.add(case.id)
+        self.offer(case)
+
     def offer(self, case: Case) -> None:
         """Runs a case that was just saved with a place in the queue, once that is durable."""
         place = case.rank, case.id
@@ -110,7 +117,8 @@ class CaseRunner(PlantActor):
             return
         while len(plant.runs) < plant.conf.options.max_concurrent_cases and (place := self._ready.pop()):
             if case := self._leasable(place):
-                run = plant.runs[case.id] = Run(plant, case, self)
+                run = plant.runs[case.id] = Run(plant, case, self, is_new=case.id in self._never_run)
+                self._never_run.discard(case.id)
                 run.task = self._loop.create_task(self._drive(run))
                 if self._time_limit is None:
                     self._watch_time()
@@ -222,6 +230,7 @@ class CaseRunner(PlantActor):
         """Records a case that has reached a final state, and tells those who wait once that is durable."""
         plant = self._plant
         assert case.state in FINAL
+        self._never_run.discard(case.id)
         was_waiting = case.parked or case.unsettled
         if case.unsettled:
             with suppress(Damaged):  # which may be why it is cancelled

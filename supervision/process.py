@@ -77,9 +77,7 @@ class ProcessActor(NewbornActor):
                 self.born()
             else:
                 self.notified(message)
-            if self.may_send():
-                for peer in list(self._outboxes):
-                    self._send_next(peer)
+            self.handled()
         except BaseException as error:
             self.die(error)
         return ThespianWatch(list(self.watched))
@@ -103,8 +101,13 @@ class ProcessActor(NewbornActor):
     def notified(self, message: object) -> None:
         """Any other message of Thespian's own."""
 
-    def may_send(self) -> bool:
-        return True
+    def handled(self) -> None:
+        """Runs after each message."""
+        self.flush()
+
+    def flush(self) -> None:
+        for peer in list(self._outboxes):
+            self._send_next(peer)
 
     def patience_s(self, peer: Endpoint) -> float | None:
         """How long a frame to this peer may go unacknowledged. A peer on this machine is its supervisor's to judge."""
@@ -176,9 +179,7 @@ class LoopProcess(ProcessActor):
         self.loop = uvloop.new_event_loop()
         asyncio.set_event_loop(self.loop)
         thespian_seams.share_thread(self.loop)
-        self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-        self._rung = False
-        self.watched.append(self._bell)
+        self._flush_due = False
         self._tasks: set[asyncio.Task[None]] = set()
         gc.set_threshold(50_000, 20, 100)  # most objects here die young, with their case, and need no collector
         self.spawn(self._live())
@@ -213,12 +214,16 @@ class LoopProcess(ProcessActor):
 
     def post(self, peer: Endpoint, envelope: object) -> None:
         super().post(peer, envelope)
-        if not self._rung:
-            self._rung = True
-            if linger_s := self.linger_s():
-                self.loop.call_later(linger_s, os.eventfd_write, self._bell, 1)
-            else:
-                os.eventfd_write(self._bell, 1)
+        if not self._flush_due:
+            self._flush_due = True
+            self.loop.call_later(self.linger_s(), self.flush)
+
+    def handled(self) -> None:
+        """What is posted here goes out from the loop."""
+
+    def flush(self) -> None:
+        self._flush_due = False
+        super().flush()
 
     def linger_s(self) -> float:
         """How long a frame or a commit waits for company. Each costs about as much as a whole case.
@@ -227,14 +232,6 @@ class LoopProcess(ProcessActor):
         """
         linger_s = min(MAX_LINGER_S, self.in_hand * LINGER_PER_REQUEST_S)
         return linger_s if linger_s >= 0.001 else 0
-
-    def readable(self, descriptors: list[int]) -> None:
-        if self._rung and self._bell in descriptors:
-            self._rung = False
-            os.eventfd_read(self._bell)
-
-    def may_send(self) -> bool:
-        return not self._rung
 
     def arrived(self, envelopes: list[object], peer: Endpoint) -> None:
         self.loop.call_soon(self._hand_over, envelopes, peer)

@@ -6,6 +6,7 @@ import itertools
 import logging
 import os
 import pickle
+import select
 import selectors
 import socket
 import time
@@ -33,10 +34,14 @@ LOOPBACK = "127.0.0.1"
 MAX_FRAME_BYTES = 1 << 20
 _SIGNATURE_BYTES = 32
 _MAX_HEADER_BYTES = 12
+_FIRST_READ_BYTES = 64 << 10
+_LONGEST_NEGLECT_S = 0.02
+_ACKS = {ack.encode(): ack for ack in (streamBuffer.ackPacket, streamBuffer.ackDataErrPacket)}
 
 _tcp: Any = TCPTransport
 _root_logger = logging.root, logging.Logger.manager
 _make_transport = _tcp.TCPTransport.__init__
+_send_data = _tcp.TCPTransport._next_XMIT_2
 _finish_incoming = _tcp.TCPTransport._finishIncoming
 
 Endpoint = tuple[str, int]
@@ -69,6 +74,12 @@ class _BoundedBuffer(streamBuffer.ReceiveBuffer):  # type: ignore[misc]
         super().addMore(data)
         if len(self._buf) > _MAX_HEADER_BYTES if self._size is None else not 0 < self._size <= MAX_FRAME_BYTES:
             raise ValueError("oversized frame")
+        if self._extra:
+            raise ValueError("a frame came before the last was acknowledged")
+
+    def remainingAmount(self) -> int:
+        """Sockets are one-way and carry one frame at a time, so the first read need not stop at the header."""
+        return _FIRST_READ_BYTES if self._size is None else int(self._size - len(self._buf))
 
 
 def _keep_one_way(transport: Any, incoming: Any, sender: ActorAddress) -> None:
@@ -107,9 +118,14 @@ class Convention(NamedTuple):
 def start_system(log_file: Path, fleet: Convention | None = None) -> ActorSystem:
     """A process-based actor system that is deaf to frames it cannot trust. Alone, it keeps to loopback."""
     host = os.environ["THESPIAN_BASE_IPADDR"] = fleet.host if fleet else LOOPBACK
-    codec = _tcp.serializer = _join(fleet) if fleet else SignedPickle(os.urandom(32))
-    _tcp.ackMsg = streamBuffer.toSendBuffer(streamBuffer.ackPacket, codec.dumps)
-    _tcp.ackDataErrMsg = streamBuffer.toSendBuffer(streamBuffer.ackDataErrPacket, codec.dumps)
+    signed = SignedPickle(os.urandom(32))
+    loads = _join(fleet) if fleet else signed.loads
+    # An acknowledgement carries nothing, and is read only from a socket that this process opened.
+    _tcp.serializer = SimpleNamespace(
+        dumps=signed.dumps, loads=lambda frame: _ACKS[frame] if len(frame) < 16 else loads(frame)
+    )
+    _tcp.ackMsg, _tcp.ackDataErrMsg = (streamBuffer.toSendBuffer(ack, bytes) for ack in _ACKS)
+    _tcp.TCPTransport._next_XMIT_2 = _send_and_await_ack
     _tcp.ReceiveBuffer = _BoundedBuffer
     _tcp.TCPTransport._finishIncoming = _keep_one_way
     IPBase.IPActorAddress.bindArgs = property(lambda address: ((host, address.sockname[1]),))
@@ -124,9 +140,9 @@ def start_system(log_file: Path, fleet: Convention | None = None) -> ActorSystem
         return ActorSystem("multiprocTCPBase", capabilities, quiet, transientUnique=True)
 
 
-def _join(fleet: Convention) -> Any:
-    """Tells the sealer each frame's receiver, which Thespian's codec is not told. Acknowledgements carry nothing."""
-    sealer, acks = fleet.sealer, {ack.encode(): ack for ack in (streamBuffer.ackPacket, streamBuffer.ackDataErrPacket)}
+def _join(fleet: Convention) -> Callable[[bytes], object]:
+    """Tells the sealer each frame's receiver, which Thespian's own codec is not told. Returns what opens a frame."""
+    sealer = fleet.sealer
 
     def made(transport: Any, *arguments: object) -> None:
         _make_transport(transport, *arguments)
@@ -139,7 +155,7 @@ def _join(fleet: Convention) -> Any:
     _tcp.TCPTransport.__init__, _tcp.TCPTransport.serializer = made, serialize
     convention.CONVENTION_REREGISTRATION_PERIOD = timedelta(seconds=2)  # in place of seven minutes
     IPBase.thisSystem.add_local_addr(fleet.host)
-    return SimpleNamespace(dumps=str.encode, loads=lambda frame: acks.get(frame) or sealer.open(frame))
+    return sealer.open
 
 
 def create_root(system: ActorSystem, actor: type[Actor], within_s: float) -> None:
@@ -199,40 +215,87 @@ def address_of(endpoint: Endpoint) -> ActorAddress:
 def transmit(
     actor: Actor, target: ActorAddress, message: object, done: Callable[[bool], None], within_s: float | None = None
 ) -> None:
-    """As `actor.send`, and then tells `done` whether the peer acknowledged the message."""
-    intent = TransmitIntent(
-        target,
-        message,
-        onSuccess=lambda *_: done(True),
-        onError=lambda *_: done(False),
-        maxPeriod=within_s and timedelta(seconds=within_s),
-    )
-    actor._myRef.transport.scheduleTransmit(None, intent)
+    """As `actor.send`, and then tells `done` whether the peer acknowledged the message. The shared loop may call it."""
+    period = within_s and timedelta(seconds=within_s)
+    intent = TransmitIntent(target, message, lambda *_: done(True), lambda *_: done(False), period)
+    transport = actor._myRef.transport
+    transport.scheduleTransmit(None, intent)
+    is_simple = getattr(intent, "stage", None) == transport._XMITStepWaitForAck and not within_s
+    if not is_simple and isinstance(selector := _tcp.selectors.DefaultSelector, _SharedSelector):
+        selector.interrupt()  # so that Thespian watches the new socket, or the time
+
+
+def _send_and_await_ack(transport: Any, intent: Any) -> Any:
+    """Between a frame's last byte and the wait for its acknowledgement, Thespian takes a whole turn to do nothing."""
+    goes_on = _send_data(transport, intent)
+    return transport._next_XMIT_3(intent) if goes_on and intent.stage == transport._XMITStepShutdownWrite else goes_on
+
+
+class _SharedSelector:
+    """Stands for the selector that Thespian makes afresh for each wait, and runs an asyncio loop during the wait."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._epoll = select.epoll()
+        self._wanted: dict[int, int] = {}
+        self._keys: dict[int, tuple[SimpleNamespace, int]] = {}
+        self._watched: dict[int, int] | None = None
+        self._last_turn_s = 0.0
+
+    def __call__(self) -> "_SharedSelector":
+        self._wanted = {}
+        return self
+
+    def register(self, descriptor: int, event: int) -> None:
+        self._wanted[descriptor] = event
+
+    def close(self) -> None:
+        pass
+
+    def forget(self) -> None:
+        """A new socket may have the number of one that was closed."""
+        self._watched = None
+
+    def interrupt(self) -> None:
+        if self._loop.is_running():
+            self._loop.stop()
+
+    def select(self, timeout: float | None = None) -> list[tuple[SimpleNamespace, int]]:
+        if self._wanted != self._watched:
+            self._rebuild()
+        ready = self._epoll.poll(0)
+        if not (ready or timeout == 0) or time.monotonic() - self._last_turn_s > _LONGEST_NEGLECT_S:
+            timer = None if timeout is None or timeout > 60 else self._loop.call_later(timeout, self._loop.stop)
+            self._loop.run_forever()
+            if timer:
+                timer.cancel()
+            self._last_turn_s, ready = time.monotonic(), self._epoll.poll(0)
+        return [self._keys[descriptor] for descriptor, _ in ready]
+
+    def _rebuild(self) -> None:
+        self._loop.remove_reader(self._epoll.fileno())
+        self._epoll.close()
+        self._epoll, self._watched = select.epoll(), None
+        for descriptor, event in self._wanted.items():
+            self._epoll.register(descriptor, select.EPOLLIN if event == selectors.EVENT_READ else select.EPOLLOUT)
+        self._keys = {descriptor: (SimpleNamespace(fd=descriptor), event) for descriptor, event in self._wanted.items()}
+        self._watched = self._wanted
+        self._loop.add_reader(self._epoll.fileno(), self._loop.stop)
 
 
 def share_thread(loop: asyncio.AbstractEventLoop) -> None:
     """Runs `loop` whenever this process's Thespian transport would sleep.
 
-    With a thread each, the two would wait for the GIL at each of a frame's twenty or so system calls.
+    With a thread each, the two would wait for the GIL at each of a frame's system calls.
     """
-    last_turn_s = 0.0
+    selector, new_socket = _SharedSelector(loop), _tcp.TCPTransport.new_socket
 
-    class Selector(selectors.EpollSelector):
-        def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-            nonlocal last_turn_s
-            ready = super().select(0)
-            if (ready or timeout == 0) and time.monotonic() - last_turn_s < 0.02:
-                return ready
-            loop.add_reader(self.fileno(), loop.stop)
-            timer = None if timeout is None or timeout > 60 else loop.call_later(timeout, loop.stop)
-            loop.run_forever()
-            loop.remove_reader(self.fileno())
-            if timer:
-                timer.cancel()
-            last_turn_s = time.monotonic()
-            return super().select(0)
+    def noting(transport: Any, *arguments: object) -> Any:
+        selector.forget()
+        return new_socket(transport, *arguments)
 
-    _tcp.selectors = SimpleNamespace(**vars(selectors) | {"DefaultSelector": Selector})
+    _tcp.TCPTransport.new_socket = noting
+    _tcp.selectors = SimpleNamespace(**vars(selectors) | {"DefaultSelector": selector})
 
 
 # Actors inside a worker.

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import suppress
 from functools import partial
 
 from recloser.actors.envelopes import Ask
@@ -27,6 +28,8 @@ CAREFUL_S = 60
 class Worker(LoopProcess):
     async def start(self) -> None:
         boot, settings = self.boot, self.conf.registry
+        with suppress(OSError):  # a thread that wakes then waits its turn, which halves the switches under load
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         mine = range(self.given["index"], boot.folder.shards, boot.workers)
         committer = Committer(self.linger_s)
         self.shards = {number: boot.folder.own(number, committer, settings.store.map_bytes) for number in mine}

@@ -106,7 +106,7 @@ def test_a_forked_child_has_the_pid_reported_and_inherits_what_cannot_be_pickled
     assert probed["inherited"] == "unpicklable"
 
 
-def test_a_send_to_an_endpoint_reports_its_signed_acknowledgement(probed):
+def test_a_send_to_an_endpoint_reports_its_acknowledgement(probed):
     assert probed["acknowledged"] is True
 
 
