@@ -19,7 +19,7 @@ FAILED_EVERY = 101
 
 
 def fill(data, plants, cases):
-    """Spreads `cases` over the plant ids, a millisecond apart, each with a journal. Returns one case's id."""
+    """Spreads `cases` over the plant ids, a millisecond apart, each with a journal and a key. Returns one id."""
     folder, lock = DataFolder.claim(data)
     try:
         first_ms = folder.clock().wall_ms() - cases
@@ -56,6 +56,7 @@ def _add(store, case_id, at_ms, body, failed):
     else:
         case.state, case.outcome = "terminal", "completed"
     store.cases.add(case, body, {})
+    store.table("intake").put(case_id, [case_id, bytes(16)])
     for path, port in enumerate(workload.STEPS):
         store.journal.write(
             case_id, str(path), "call", {"port": port, "attempt": 1, "began_ms": at_ms, "kind": "ok", "body": 1}
