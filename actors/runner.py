@@ -26,6 +26,9 @@ from recloser.actors.waker import Waker
 
 log = logging.getLogger("recloser")
 
+LEASES_PER_TURN = 8
+"""A plant whose cases end at once, as behind an open breaker, would otherwise fill each turn of the worker's loop."""
+
 _call_ids = itertools.count()
 
 
@@ -35,6 +38,7 @@ class CaseRunner(PlantActor):
         plant.pinned = set()
         plant.paused = bool(plant.store.table("plant").get("paused"))
         self._never_run: set[str] = set()
+        self._leased = 0
         self._ready = ReadyCases(plant.store.queue)
         self._calls: dict[int, tuple[str, asyncio.Future[Result]]] = {}
         self._time_limit: asyncio.TimerHandle | None = None
@@ -115,13 +119,21 @@ class CaseRunner(PlantActor):
         plant = self._plant
         if not self._alive or plant.paused or plant.host.draining or plant.store.down:
             return
-        while len(plant.runs) < plant.conf.options.max_concurrent_cases and (place := self._ready.pop()):
+        most = plant.conf.options.max_concurrent_cases
+        while len(plant.runs) < most and self._leased < LEASES_PER_TURN and (place := self._ready.pop()):
             if case := self._leasable(place):
+                if not self._leased:
+                    self._loop.call_soon(self._next_turn)
+                self._leased += 1
                 run = plant.runs[case.id] = Run(plant, case, self, is_new=case.id in self._never_run)
                 self._never_run.discard(case.id)
                 run.task = self._loop.create_task(self._drive(run))
                 if self._time_limit is None:
                     self._watch_time()
+
+    def _next_turn(self) -> None:
+        self._leased = 0
+        self.pump()
 
     def _leasable(self, place: Place) -> Case | None:
         rank, case_id = place

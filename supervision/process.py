@@ -182,6 +182,7 @@ class LoopProcess(ProcessActor):
         self._flush_due = False
         self._tasks: set[asyncio.Task[None]] = set()
         gc.set_threshold(50_000, 20, 100)  # most objects here die young, with their case, and need no collector
+        sys.setswitchinterval(0.0005)  # how long a finished commit may wait for the GIL while the loop is busy
         self.spawn(self._live())
 
     async def start(self) -> None:

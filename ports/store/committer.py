@@ -1,9 +1,11 @@
 """Group commit. All that a process has written since its last commit is made durable together, off its event loop."""
 
 import asyncio
+import os
 import queue
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol
 
 UNAWAITED_S = 0.005
@@ -75,6 +77,8 @@ class Committer:
         self._applied.acquire()
 
     def _write(self, shard: Committable, turns: "queue.SimpleQueue[bool]", loop: asyncio.AbstractEventLoop) -> None:
+        with suppress(OSError):  # a worker's other threads wait their turn for a core, but cases wait for this one
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
         while turns.get():
             failure = shard.write(self._applied.release)
             with self._counting:
