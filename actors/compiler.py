@@ -36,6 +36,9 @@ def compile_route(
         with found.noting():
             extras[key] = _extra(key, given[key], tiers) if key in given else extras.get(key)
     with found.noting():
+        if keys.internal and "path" in given:
+            raise given["path"].refuse("a route with `internal: true` has no path")
+    with found.noting():
         steps, outline = sequence(parts.get("steps") or file.child("steps", []), name)
     if found.mistakes:
         raise ConfError(*found.mistakes)
@@ -50,6 +53,7 @@ def compile_route(
         outline,
         found.ports,
         frozenset(found.plant_keys),
+        internal=keys.internal,
         takes_stream=takes_stream,
         **extras,
     )

@@ -32,6 +32,7 @@ class RouteKeys:
     steps: list[Any]
     description: str = ""
     intake: IntakeKeys = Factory(IntakeKeys)
+    internal: bool = False
     serial_key: Any = None
     tier: Any = STANDARD_TIER
     priority: Any = 0
@@ -62,6 +63,8 @@ class Route:
     """Each port that it can reach, and whether that is a side effect."""
     plant_keys: frozenset[str]
     path: str | None
+    internal: bool
+    """Only other routes and its schedule may start it; the API does not know it."""
     takes_stream: bool
     validator: Validator | None
     key: Expression | None

@@ -95,6 +95,13 @@ class Run:
             self.record(path, kind, known := [choose()])
         return known[0]
 
+    def is_shadowed(self) -> bool:
+        """A case that meets shadow mode stays in it to its end, across crashes too."""
+        if not self.case.shadowed and self.plant.conf.options.mode == "shadow":
+            self.case.shadowed = True
+            self.plant.store.cases.save(self.case)
+        return self.case.shadowed
+
     def time_left_ms(self) -> int:
         return self.plant.conf.options.case_timeout_ms - self.case.ran_ms - (self.clock.now_ms() - self.began_ms)
 

@@ -35,6 +35,11 @@ def structure(value: Json, shape: type[T], where: Where, folder: Path = Path()) 
         raise ConfError(*_mistakes(error, where)) from None
 
 
+def keys_of(shape: type) -> list[str]:
+    """The fields of an attrs class that a file may give."""
+    return [key.name for key in attrs.fields(shape) if key.init]
+
+
 @cache
 def _converter(folder: Path) -> cattrs.Converter:
     converter = cattrs.Converter(forbid_extra_keys=True)
@@ -130,7 +135,7 @@ def _mistakes(error: BaseException, where: Where) -> Iterator[Mistake]:
             yield from _mistakes(inner, where)
     elif isinstance(error, cattrs.ForbiddenExtraKeysError):
         for key in sorted(error.extra_fields):
-            yield Mistake((*where, key), unknown("key", key, attrs.fields_dict(error.cl)))
+            yield Mistake((*where, key), unknown("key", key, keys_of(error.cl)))
     elif isinstance(error, Invalid) and error.field:
         yield Mistake((*where, *error.field.split(".")), str(error).removeprefix(f"{error.field}: "))
     else:

@@ -3,12 +3,10 @@
 import asyncio
 import codecs
 import re
-import ssl
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Literal
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 
 from attrs import Factory, field, frozen
 from standardwebhooks import Webhook
@@ -20,71 +18,12 @@ from recloser.actors.outcomes import StepError
 from recloser.actors.values import BadValue, Json, encode, parse
 from recloser.ports import http_client
 from recloser.ports.base import PortActor
-from recloser.ports.http_client import Client, ClientError, Response
+from recloser.ports.connection import Connection
+from recloser.ports.http_client import ClientError, Response
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _ROOTS = ("body", "params")
 _MAX_NESTING = 128
-
-
-@frozen(kw_only=True)
-class Connection:
-    """The settings of any port that speaks HTTP."""
-
-    headers: dict[str, str] = field(factory=dict, repr=False)
-    ca_file: Path | None = None
-    client_cert: Path | None = None
-    """A PEM file with the certificate, and with its key unless `client_key` has that."""
-    client_key: Path | None = None
-    proxy: str | None = field(default=None, repr=False)
-
-    def check(self, key: str, url: str) -> None:
-        for name, address in {key: url, "proxy": self.proxy}.items():
-            if address is not None and not _has_fixed_host(address):
-                raise Invalid(name, "expected http:// or https:// and a fixed host")
-        for name, value in self.headers.items():
-            if not _HEADER_NAME.fullmatch(name) or not is_header_value(value):
-                raise Invalid(f"headers.{name}", "a header is one line of ASCII text")
-        self._check_certificates()
-
-    def headers_over(self, own: Mapping[str, str]) -> dict[str, str]:
-        return {**own, **{name.lower(): value for name, value in self.headers.items()}}
-
-    def client(self) -> Client:
-        return http_client.client(*self._pems(), self.proxy)
-
-    def _check_certificates(self) -> None:
-        """With the standard library, since a process that will fork may not start the client's threads."""
-        self._pems()
-        if self.client_key and not self.client_cert:
-            raise Invalid("client_key", "needs `client_cert`")
-        try:
-            if self.ca_file:
-                ssl.create_default_context(cafile=self.ca_file)
-        except ssl.SSLError:
-            raise Invalid("ca_file", f"{self.ca_file} holds no sound certificate") from None
-        try:
-            if self.client_cert:
-                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(self.client_cert, self.client_key, password="")
-        except ssl.SSLError:
-            raise Invalid("client_cert", "expected a certificate and its own key, with no passphrase") from None
-
-    def _pems(self) -> tuple[str | None, str | None]:
-        ca, certificate, key = (self._pem(name) for name in ("ca_file", "client_cert", "client_key"))
-        if certificate and "PRIVATE KEY" not in certificate + key:
-            raise Invalid("client_cert", "holds no private key; add the key to the file, or set `client_key`")
-        return ca or None, f"{certificate}\n{key}" if certificate else None
-
-    def _pem(self, key: str) -> str:
-        path: Path | None = getattr(self, key)
-        try:
-            text = path.read_text("utf-8-sig", errors="replace") if path else ""
-        except OSError as error:
-            raise Invalid(key, f"cannot read {path}: {error.strerror}") from None
-        if path and "-----BEGIN" not in text:
-            raise Invalid(key, f"{path} is not a PEM file")
-        return text
 
 
 @frozen(kw_only=True)
@@ -207,19 +146,6 @@ class HttpPort(PortActor):
                 return http_client.json_or_text(await http_client.read(reply, self.reply_bytes))
         except (TimeoutError, ClientError, BadValue):
             return None
-
-
-def _has_fixed_host(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        return False
-    return bool(sound) and not re.search(r"[{}\s]", parts.netloc)
-
-
-def is_header_value(text: str) -> bool:
-    return text.isascii() and text.isprintable()
 
 
 def call_headers(call: Call) -> dict[str, str]:

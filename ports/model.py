@@ -12,7 +12,8 @@ from recloser.actors.policy import between
 from recloser.actors.values import BadValue, Json, encode
 from recloser.ports import http_client
 from recloser.ports.base import PortActor
-from recloser.ports.http import Connection, call_headers, is_header_value
+from recloser.ports.connection import Connection, is_header_value
+from recloser.ports.http import call_headers
 from recloser.ports.reply_schema import ReplySchema, schema_of
 
 Header: TypeAlias = Callable[[str], str | None]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from recloser.actors.calls import retryable as retryable
     from recloser.actors.files import write_durably as write_durably
     from recloser.actors.files import write_once as write_once
+    from recloser.actors.loading import as_loaded as as_loaded
     from recloser.actors.outcomes import Exchange as Exchange
     from recloser.actors.outcomes import Outcome as Outcome
     from recloser.actors.outcomes import completed as completed
@@ -31,6 +32,7 @@ _HOMES = {
     "actors.application": ("Application", "Invalid"),
     "actors.calls": ("Call", "Result", "non_retryable", "ok", "retryable"),
     "actors.files": ("write_durably", "write_once"),
+    "actors.loading": ("as_loaded",),
     "actors.outcomes": ("Exchange", "Outcome", "completed", "failed", "stopped"),
     "actors.settings": ("read_file",),
     "ports.base": ("PortActor",),

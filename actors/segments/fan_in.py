@@ -6,7 +6,7 @@ from typing import Literal
 from attrs import frozen
 
 from recloser.actors.outcomes import Completed, Error, Exchange, Failed, Outcome, Stopped, flattened, marked, restored
-from recloser.actors.values import Json
+from recloser.actors.values import Json, encode, over_limit
 
 Aggregation = Literal["last_wins", "collect_all", "original", "counts"]
 PARTIAL = "partial"
@@ -18,6 +18,8 @@ class Rule:
     min_success: int
     """Zero means all."""
     stop_on_exception: bool
+    body_bytes: int = 0
+    """The most that `collect_all` may hold. With zero it is not measured."""
 
 
 class FanIn:
@@ -25,7 +27,7 @@ class FanIn:
 
     def __init__(self, rule: Rule, start: Exchange) -> None:
         self._rule, self._start = rule, start
-        self._successes = self._failures = 0
+        self._successes = self._failures = self._held_bytes = 0
         self._marks: dict[str, list[int]] = {}
         self._chosen: dict[str, tuple[list[int], Outcome]] = {}
         """The highest-ranking `stop`, `error` and `breakage` so far."""
@@ -50,14 +52,25 @@ class FanIn:
 
     def keep(self, bodies: Iterable[tuple[int, Json]]) -> None:
         if self._rule.aggregation == "collect_all":
-            self.bodies.update(bodies)
+            for index, body in bodies:
+                if self._has_room_for(body):
+                    self.bodies[index] = body
         elif self._rule.aggregation == "last_wins":
             for index, body in bodies:
                 if index > next(iter(self.bodies), -1):
                     self.bodies = {index: body}
 
+    def _has_room_for(self, body: Json) -> bool:
+        if limit := self._rule.body_bytes:
+            self._held_bytes += len(encode(body)) + 1
+            if self._held_bytes > limit:
+                error = over_limit("body_bytes", limit)
+                self.break_off(Error(error.code, f"what `collect_all` holds is {error}"))
+                return False
+        return True
+
     def break_off(self, error: Error) -> None:
-        """The branches cannot be read to their end, so nobody knows how many there are."""
+        """The branches cannot be run to their end, so no count of successes is enough."""
         self.halted = True
         self._choose("breakage", [], Failed(error))
 

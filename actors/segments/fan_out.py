@@ -1,5 +1,7 @@
 """What the four fan-outs share: their keys, and the way from their branches to one outcome."""
 
+from typing import ClassVar
+
 from attrs import frozen
 
 from recloser.actors.expressions import Expression
@@ -38,6 +40,8 @@ class FanOptions:
 @frozen
 class FanOut(Step):
     options: FanOptions
+    sized_by_data: ClassVar[bool] = True
+    """Whether a case, and not the route, decides how many branches there are."""
 
     def branches(self, exchange: Exchange, scope: Scope) -> Branches:
         raise NotImplementedError
@@ -51,7 +55,8 @@ class FanOut(Step):
         timeout_ms = number(options.timeout_ms, exchange, "timeout_ms")
         branches = self.branches(exchange, scope)
         width = (limit or branches.count or STREAM_LANES) if options.parallel else 1
-        fan_in = FanIn(Rule(options.aggregation, least, options.stop_on_exception), exchange)
+        body_bytes = scope.run.plant.conf.limits.body_bytes if self.sized_by_data else 0
+        fan_in = FanIn(Rule(options.aggregation, least, options.stop_on_exception, body_bytes), exchange)
         await Lanes(branches, fan_in, scope, path, width, options.last_error_to_finish).run(timeout_ms)
         outcome = fan_in.outcome()
         # Anything else comes out the same from the branches' own entries, and a stream is not worth reading twice.

@@ -18,6 +18,7 @@ from recloser.actors.values import BadValue, Json, over_limit
 @frozen
 class Multicast(FanOut):
     steps: Sequence[Step]
+    sized_by_data = False
 
     def branches(self, exchange: Exchange, scope: Scope) -> Branches:
         return _Listed(len(self.steps), lambda index: (self.steps[index], exchange))

@@ -42,8 +42,7 @@ class StatePut(Step):
     def _put(self, exchange: Exchange, scope: Scope) -> None:
         scope.check()
         key, value, store = hashed_key(self.key, exchange), self.value(exchange), scope.run.plant.store
-        scope.run.case.shadowed |= scope.run.plant.conf.options.mode == "shadow"
-        if scope.run.case.shadowed:  # what a shadow run notes must not look as if it had been sent
+        if scope.run.is_shadowed():  # what a shadow run notes must not look as if it had been sent
             store.table("shadow_state").put(key, [value])
         elif value is None:
             store.table("state").delete(key)

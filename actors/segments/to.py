@@ -41,9 +41,8 @@ class To(Step):
         if committed := run.recall(path + INTENT):
             return await effects.deliver(run, path, Intent(*committed))
         intent = Intent(self.port, *self._request(exchange, scope, path), shared=self.key is not None)
-        if not run.case.shadowed and run.plant.conf.options.mode == "live":
+        if not run.is_shadowed():
             return await effects.commit_and_deliver(scope, path, intent)
-        run.case.shadowed = True
         body = self.body(exchange) if self.body else exchange.body
         run.record(path, "shadow", entry := {"port": self.port, "key": intent.key, "kind": "ok", "body": body})
         return entry

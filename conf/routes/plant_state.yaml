@@ -1,4 +1,5 @@
 description: The plant's state through a cache; the last good copy if builder_read is down; or else null.
+internal: true
 steps:
   - do_try:
       steps:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from recloser import Call, Invalid, PortActor, Result, ok, retryable
+from recloser import Call, Invalid, PortActor, Result, as_loaded, ok, retryable
 from recloser.ports.decision.shapes import Json
 
 RESULTS = 3
@@ -80,7 +80,7 @@ class OeCorpus(PortActor):
         folder: Path
 
         def __attrs_post_init__(self) -> None:
-            if not self.folder.is_dir():
+            if not as_loaded(Path.is_dir, self.folder):
                 raise Invalid("folder", f"{self.folder} is not a folder")
 
     def start(self) -> None:

@@ -1,13 +1,12 @@
 """The playbook: for each category of finding, what may be done, by whom, and how it is priced."""
 
 from datetime import UTC, datetime
-from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
 from attrs import asdict, field, frozen
 
-from recloser import Call, Invalid, PortActor, Result, ok, read_file
+from recloser import Call, Invalid, PortActor, Result, as_loaded, ok, read_file
 from recloser.ports.decision import checks
 from recloser.ports.decision.checks import filled, share, within
 from recloser.ports.decision.shapes import Json, fingerprint
@@ -57,8 +56,7 @@ class Entry:
             raise Invalid("", "missing key `pricing`; an entry with no price says `priced: false`")
 
 
-@lru_cache(maxsize=64)
-def _entries(file: Path, _stamp: tuple[int, int]) -> dict[str, Json]:
+def _entries(file: Path) -> dict[str, Json]:
     entries = {category: asdict(entry) for category, entry in read_file(file, dict[str, Entry]).items()}
     return {category: entry | {"version": fingerprint(entry)[:12]} for category, entry in entries.items()}
 
@@ -74,10 +72,7 @@ class Playbook(PortActor):
 
         def __attrs_post_init__(self) -> None:
             try:
-                status = self.file.stat()
-                object.__setattr__(self, "entries", _entries(self.file, (status.st_mtime_ns, status.st_size)))
-            except OSError as error:
-                raise Invalid("file", f"cannot read {self.file}: {error.strerror}") from None
+                object.__setattr__(self, "entries", as_loaded(_entries, self.file))
             except ValueError as error:
                 raise Invalid("file", str(error)) from None
 

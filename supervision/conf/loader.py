@@ -11,6 +11,7 @@ from recloser.actors import plugins
 from recloser.actors.application import Application
 from recloser.actors.compiler import compile_route
 from recloser.actors.documents import Lines, located
+from recloser.actors.loading import keeping
 from recloser.actors.mistakes import ConfError, Mistake, mistake, unknown
 from recloser.actors.plant import PlantConf, PlantOptions, PortSpec
 from recloser.actors.routes import Route
@@ -45,7 +46,8 @@ def _in_real_file(found: Mistake, folder: Path) -> Mistake:
 def build(sources: Sources) -> Conf:
     scrubber = Scrubber(secret for secrets in sources.secrets.values() for secret in secrets)
     try:
-        return _Builder(sources, scrubber).conf()
+        with keeping(sources.readings):
+            return _Builder(sources, scrubber).conf()
     except ConfError as error:
         raise ConfError(*(attrs.evolve(m, message=scrubber.text(m.message)) for m in error.mistakes)) from None
 

@@ -9,7 +9,7 @@ from recloser.actors.plant import PlantConf
 from recloser.actors.policy import Limits, between
 from recloser.actors.routes import Route
 from recloser.actors.secrets import Scrubber
-from recloser.ports.http import Connection
+from recloser.ports.connection import Connection
 from recloser.ports.store.shard import MAP_BYTES
 from recloser.supervision.conf.sources import Sources
 from recloser.supervision.restarts import RestartPolicy

@@ -9,10 +9,11 @@ from typing import Any, Literal
 import attrs
 
 from recloser.actors import plugins
+from recloser.actors.loading import as_loaded
 from recloser.actors.mistakes import ConfError, Mistake, Where, mistake, unknown
 from recloser.actors.plant import PortSpec
 from recloser.actors.policy import STANDARD_TIER, Policy
-from recloser.actors.settings import structure
+from recloser.actors.settings import keys_of, structure
 from recloser.actors.values import Json, digest
 from recloser.ports.base import PortActor
 
@@ -42,7 +43,7 @@ def port_spec(name: str, defaults: Sequence[Layer], entries: Sequence[Layer], fo
     if "type" not in keys:
         raise mistake(where, "missing key `type`")
     actor = _actor(structure(keys["type"], str, place_of["type"]), place_of["type"])
-    known = {*_WIRING_KEYS, *POLICY_KEYS, *attrs.fields_dict(actor.Settings)}
+    known = {*_WIRING_KEYS, *POLICY_KEYS, *keys_of(actor.Settings)}
     if strangers := [Mistake(place_of[key], unknown("key", key, known)) for key in keys if key not in known]:
         raise ConfError(*strangers)
     own = {key: keys[key] for key in keys.keys() - POLICY_KEYS - _WIRING_KEYS}
@@ -120,4 +121,8 @@ def _is_isolated(actor: type[PortActor], isolation: Json, where: Where) -> bool:
 def _file_stamps(settings: Any) -> list[int]:
     """So that a renewed certificate, or an edited file that a port reads at its start, counts as new settings."""
     paths = (getattr(settings, name) for name in attrs.fields_dict(type(settings)))
-    return [path.stat().st_mtime_ns for path in paths if isinstance(path, Path) and path.is_file()]
+    return as_loaded(_changed_at_ns, *(path for path in paths if isinstance(path, Path)))
+
+
+def _changed_at_ns(*paths: Path) -> list[int]:
+    return [path.stat().st_mtime_ns for path in paths if path.is_file()]

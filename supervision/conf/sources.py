@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from recloser.actors.documents import MAX_BYTES, Lines, read_document
 from recloser.actors.mistakes import ConfError, Mistake, Where, mistake
@@ -30,6 +30,8 @@ class Sources:
     routes: dict[str, Json]
     secrets: dict[str, list[str]]
     """By the file that gave them."""
+    readings: dict[str, Json] = Factory(dict)
+    """What ports' settings read from other files. The first build fills it."""
 
 
 def read_sources(folder: Path, lines: Lines, earlier: Sources | None = None) -> Sources:

@@ -108,6 +108,20 @@ def test_a_shadowed_case_sends_nothing_until_it_is_redriven_live(conf):
         assert (stage.wait(case).shadowed, bodies(stage, "sink")) == (False, [1])
 
 
+@pytest.mark.parametrize("first", [{"state_put": {"key": "'k'", "value": "'sent'"}}, *SINK])
+def test_a_case_that_meets_shadow_mode_halfway_stays_in_it_across_a_crash(conf, first):
+    routes = {"r": [*WORK, first, *WORK, *SINK], "look": [{"state_get": {"key": "'k'"}}]}
+    with Rehearsal(conf(PORTS, routes), {"work": taking(1), "sink": "sent"}) as stage:
+        case = stage.submit("r", 1)
+        stage.advance(500)
+        stage.reload(conf(PORTS, plants={"acme": {"mode": "shadow"}}))
+        stage.advance(1000)
+        stage.reload(conf(PORTS))
+        stage.crash()
+        assert (stage.wait(case).shadowed, bodies(stage, "sink")) == (True, [])
+        assert stage.run("look", 1).case.body is None
+
+
 def test_a_pause_outlasts_a_crash_and_stops_a_running_case_at_its_side_effect(conf):
     with Rehearsal(conf(PORTS, {"r": [*WORK, *SINK]}), {"work": taking(1), "sink": "sent"}) as stage:
         running = stage.submit("r", 1)

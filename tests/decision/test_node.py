@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shlex
 import subprocess
 from collections import Counter
@@ -110,6 +111,37 @@ def test_a_card_whose_reply_is_lost_in_a_crash_is_resent_unchanged(configure, se
     assert node.start().case(case, wait=50)["decision"] == "emit"
     assert len(service.received) > 1
     assert len({(got.headers["Idempotency-Key"], got.data) for got in service.received}) == 1
+
+
+def test_a_rebuilt_node_has_the_playbook_of_the_last_reload(configure, start_node):
+    node = start_node(configure())
+    playbook = node.conf / "playbook.yaml"
+    playbook.write_text(playbook.read_text().replace("md_overlap:", "renamed:"))
+    node.post("/v1/reload")
+    playbook.write_text("half: [edited")
+    assert node.request("POST", "/v1/reload").status == 422
+    psutil.Process(node.actor("node")["pid"]).kill()
+    until(lambda: node.events("alert: the node supervisor died"), 60)
+    assert node.post("/v1/plants/acme/findings?wait=50", finding())["reason"] == "no_playbook_entry"
+
+
+def test_no_card_goes_out_while_the_store_is_down_and_one_does_once_it_is_back(configure, service, start_node):
+    ports = {"calculator": service.entry("/price"), "card_sink": service.entry("/cards", side_effect=True)}
+    node = start_node(configure(ports))
+    worker = psutil.Process(node.actor("worker-0")["pid"])
+    limits = worker.rlimit(resource.RLIMIT_FSIZE)
+    node.post("/v1/plants/acme/pause")
+    case = node.post("/v1/plants/acme/findings", finding())
+    service.on("/price", lambda _: worker.rlimit(resource.RLIMIT_FSIZE, (0, limits[1])) or REPLIES["calculator"])
+    node.request("POST", "/v1/plants/acme/resume")
+    until(lambda: "store_down" in [alert["kind"] for alert in node.request("GET", "/v1/alerts").json])
+    refused = node.request("POST", "/v1/plants/acme/findings", finding("g"))
+    assert (refused.status, refused.json["code"], service.at("/cards")) == (503, "store_down", [])
+    service.on("/price", REPLIES["calculator"])
+    worker.rlimit(resource.RLIMIT_FSIZE, limits)
+    until(lambda: node.request("GET", "/readyz").status == 200)
+    assert node.case(case, wait=50)["decision"] == "emit"
+    assert (len(service.at("/cards")), node.actor("worker-0")["restarts"]) == (1, 0)
 
 
 def test_models_are_connected_by_their_entries_alone(rehearse, service, monkeypatch):

@@ -283,6 +283,16 @@ def test_a_certificate_must_come_from_a_trusted_authority_and_name_the_host(tls,
         assert call(at=right, ca_file="../ca.pem").case.body == {"n": 1}
 
 
+def test_a_restart_uses_the_certificates_as_they_were_loaded(tls, conf, tmp_path):
+    with (
+        tls() as secured,
+        Rehearsal(conf({"p": secured.entry("/", ca_file="../ca.pem")}, {"r": [{"to": "p"}]})) as stage,
+    ):
+        (tmp_path / "ca.pem").write_text("half written")
+        stage.crash()
+        assert stage.run("r", [1]).case.body == [1]
+
+
 def test_a_pem_file_may_be_saved_as_windows_saves_it(tls, call, tmp_path):
     for name in ("ca.pem", "both.pem"):
         (tmp_path / name).write_text((tmp_path / name).read_text(), "utf-8-sig", newline="\r\n")

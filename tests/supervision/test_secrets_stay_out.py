@@ -6,6 +6,7 @@ import json
 from aiohttp import web
 
 from recloser.supervision.gateway import actor
+from tests.decision import plant
 
 SECRETS = {
     "HEADER": "hdr-7f3Kq/91+Zx0aa",
@@ -54,7 +55,8 @@ def test_an_echoed_secret_is_in_no_file_log_reply_or_output(conf, service, start
     files = {"careless.py": PORTS, "key": SECRETS["FILED"]}
     plants = {"acme": {"erp": {"password": "${HEADER}"}}}
     folder = conf(ports, routes, plants, files, alerts={"url": service.url("/alerts")})
-    node = start_node(folder, env=SECRETS)
+    service.on("/v1/traces", lambda _: web.Response())
+    node = start_node(folder, env=SECRETS | {"OTEL_EXPORTER_OTLP_ENDPOINT": service.url("")})
 
     cases = {route: node.submit(route, {}, wait=30) for route in routes if route != "to_old"}
     cases["cut"] = node.submit("to_inside", "cut", wait=30)
@@ -84,6 +86,18 @@ def test_an_echoed_secret_is_in_no_file_log_reply_or_output(conf, service, start
     node.stop()
     seen |= {path: path.read_bytes() for path in [node.log_file, *node.data.rglob("*")] if path.is_file()}
     seen |= {"alerts": b"".join(got.data for got in service.at("/alerts")), "cases": json.dumps(cases).encode()}
+    seen["spans"] = b"".join(got.data for got in service.at("/v1/traces"))
+    assert b"case to_401" in seen["spans"]
     assert [
         (where, name) for where, data in seen.items() for name, s in SECRETS.items() if s[:8].encode() in data
     ] == []
+
+
+def test_a_secret_that_a_service_echoes_into_a_card_is_masked_there(tmp_path, service, start_node):
+    service.on("/advice", lambda got: {"advice": [{"id": got.headers["x-key"], "title": "t", "text": "t"}]})
+    ports = {"oe_corpus": service.entry("/advice", headers={"X-Key": "${FILED}"})}
+    node = start_node(plant.write_conf(tmp_path / "conf", ports), env=SECRETS)
+    node.post("/v1/plants/acme/findings?wait=30", plant.finding(SECRETS["FILED"]))
+    (card,) = plant.cards_in(node.data)
+    assert "guidance:%5Bsecret%5D" in card["evidence_refs"]
+    assert SECRETS["FILED"][:8] not in json.dumps(card)

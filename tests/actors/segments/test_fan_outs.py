@@ -251,3 +251,22 @@ def test_nested_splits_that_never_wait_let_another_plant_run(stage):
     rehearsal.run("quick", "quick", plant="other")
     rehearsal.wait(slow)
     assert [call.plant_id for call in rehearsal.calls] == ["other", "acme"]
+
+
+@pytest.mark.parametrize("options", [{}, {"parallel": True, "parallel_limit": 2}, {"min_success": 1}])
+def test_collecting_fails_as_soon_as_it_holds_more_than_a_body_may(play, options):
+    split = {"expression": "body", "aggregation": "collect_all", "steps": to("big"), **options}
+    steps, ports = [{"split": split}, {"set_body": "length(body)"}], {"big": "x" * 300}
+    case, calls = play(steps, ports, list(range(100)), limits={"body_bytes": 1000})
+    assert ending(case) == ("failed", "limit_body_bytes")
+    assert len(calls) <= 5
+    assert ending(play(steps, ports, [1, 2, 3], limits={"body_bytes": 1000}).case) == ("completed", 3)
+
+
+def test_what_was_collected_before_a_long_wait_counts_too(play):
+    def slow(call):
+        return ok("x" * 300) if call.attempt > 1 else retryable("busy", retry_after_ms=2000)
+
+    split = {"expression": "body", "aggregation": "collect_all", "steps": to("slow")}
+    case = play([{"split": split}, {"set_body": "'small'"}], {"slow": slow}, [1] * 5, limits={"body_bytes": 1000}).case
+    assert ending(case) == ("failed", "limit_body_bytes")
