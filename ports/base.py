@@ -101,7 +101,8 @@ class PortActor(PlantActor):
         attach(self, self._plant, self._port)
         self.__name = self._port
         self.__in_hand: dict[int, tuple[asyncio.Task[None] | None, asyncio.TimerHandle | None, ActorAddress]] = {}
-        self.__start_hook: asyncio.Task[BaseException | None] | None = None
+        self.__start_hook: asyncio.Task[None] | None = None
+        self.__start_error: asyncio.Future[BaseException | None] | None = None
         self.__started = self.__retiring = False
 
     def _receive_envelope(self, message: object, sender: ActorAddress) -> None:
@@ -163,21 +164,23 @@ class PortActor(PlantActor):
         self.__drop(attempt.id, Answer(attempt.id, result), finished=True)
 
     async def __start(self) -> None:
-        """The hook has a task of its own, so that one which outlasts a call's deadline still gets done."""
-        if self.__start_hook is None or self.__start_hook.done():
-            self.__start_hook = self._loop.create_task(self.__run_start_hook())
-        if error := await asyncio.shield(self.__start_hook):
+        """A hook that waits gets a task of its own, so that one which outlasts a call's deadline still gets done."""
+        if self.__start_error is None or self.__start_error.done():
+            self.__start_error = self._loop.create_future()
+            self.__start_hook = self._plant.host.starter.start(self._loop, self.__run_start_hook(self.__start_error))
+        if error := await asyncio.shield(self.__start_error):
             raise error
 
     @interruptible
-    async def __run_start_hook(self) -> BaseException | None:
+    async def __run_start_hook(self, ending: "asyncio.Future[BaseException | None]") -> None:
         try:
             async with asyncio.timeout(START_HOOK_S):
                 await settled(self.start())
         except BaseException as error:
-            return error
-        self.__started = True
-        return None
+            ending.set_result(error)
+        else:
+            self.__started = True
+            ending.set_result(None)
 
     @interruptible
     async def __stop(self) -> None:
