@@ -14,6 +14,13 @@ log = logging.getLogger("recloser")
 REPEAT_MS = 300_000
 """How long an alert that keeps firing stays quiet between announcements."""
 
+_COUNTED_BY = {
+    "parked": ("parked",),
+    "effect_waiting": ("terminalizing",),
+    "case_failed": ("failed_infra", "timed_out"),
+}
+"""An alert about cases stands for as long as the plant has any case of that sort."""
+
 
 def raise_alert(plant: Plant, kind: str, subject: str, message: str, case_id: str | None = None) -> None:
     facts = {"plant_id": plant.id, "kind": kind, "subject": subject, "message": message, "case_id": case_id}
@@ -25,6 +32,17 @@ def raise_alert(plant: Plant, kind: str, subject: str, message: str, case_id: st
 
 def clear_alert(plant: Plant, kind: str, subject: str) -> None:
     clear(plant.store.table("alerts"), {"plant_id": plant.id, "kind": kind, "subject": subject})
+
+
+def clear_spent_alerts(plant: Plant) -> None:
+    """Call it when a case has been unparked, redriven, cancelled or pruned."""
+    counts = plant.store.cases.counts()
+    spent = {kind for kind, states in _COUNTED_BY.items() if not any(counts.get(state) for state in states)}
+    if any(wait.parked for run in plant.runs.values() for wait in (*run.waits, *run.suspended_on)):
+        spent.discard("parked")
+    for alert in plant.store.table("alerts").values() if spent else ():
+        if alert["kind"] in spent and alert["active"]:
+            clear_alert(plant, alert["kind"], alert["subject"])
 
 
 def dismiss(table: Table, kind: str | None) -> list[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from recloser.actors.expressions import Expression
-from recloser.actors.mistakes import ConfError, unknown
+from recloser.actors.mistakes import Mistake, Mistakes, unknown
 from recloser.actors.routes import Route, RouteKeys
 from recloser.actors.segments.balance import LoadBalance
 from recloser.actors.segments.cache import Invalidate
@@ -26,28 +26,18 @@ def compile_route(
     """Raises a `ConfError` with every mistake found."""
     found = Findings(documents, side_effects, routes={name})
     file = Node(documents[name], (f"routes/{name}.yaml",), found, callers=(name,))
-    keys, parts = RouteKeys([]), file.mapping()
-    with found.noting():
+    keys, parts, mistakes = RouteKeys([]), file.mapping(), found.mistakes
+    with mistakes.noting():
         keys = file.typed(RouteKeys)
-    intake = parts["intake"].mapping() if "intake" in parts else {}
-    given = {key: node for key, node in (parts | intake).items() if node.value is not None}
-    extras: dict[str, Json] = {"tier": keys.tier, "priority": 0}
-    for key in ("key", "serial_key", "decision", "summary", "validator", "schedule", "priority", "tier", "path"):
-        with found.noting():
-            extras[key] = _extra(key, given[key], tiers) if key in given else extras.get(key)
-    with found.noting():
-        if keys.internal and "path" in given:
-            raise given["path"].refuse("a route with `internal: true` has no path")
-    with found.noting():
+    extras = _extras(keys, parts, tiers, mistakes)
+    with mistakes.noting():
         steps, outline = sequence(parts.get("steps") or file.child("steps", []), name)
-    if found.mistakes:
-        raise ConfError(*found.mistakes)
+    mistakes.raise_any()
     source = {"name": name, "documents": {used: documents[used] for used in found.routes}, "ports": dict(side_effects)}
     takes_stream = bool(_streams_its_input(steps)) if keys.intake.stream is None else keys.intake.stream
-    version = digest(source).hex()
     return Route(
         name,
-        version,
+        digest(source).hex(),
         source,
         steps,
         outline,
@@ -61,6 +51,21 @@ def compile_route(
 
 def recompile(source: Json) -> Route:
     return compile_route(source["name"], source["documents"], source["ports"])
+
+
+def _extras(
+    keys: RouteKeys, parts: dict[str, Node], tiers: Collection[str] | None, mistakes: Mistakes
+) -> dict[str, Json]:
+    """What the file declares beside its steps, compiled."""
+    intake = parts["intake"].mapping() if "intake" in parts else {}
+    given = {key: node for key, node in (parts | intake).items() if node.value is not None}
+    extras: dict[str, Json] = {"tier": keys.tier, "priority": 0}
+    for key in ("key", "serial_key", "decision", "summary", "validator", "schedule", "priority", "tier", "path"):
+        with mistakes.noting():
+            extras[key] = _extra(key, given[key], tiers) if key in given else extras.get(key)
+    if keys.internal and "path" in given:
+        mistakes.append(Mistake(given["path"].where, "a route with `internal: true` has no path"))
+    return extras
 
 
 def _extra(key: str, node: Node, tiers: Collection[str] | None) -> str | int | Expression:

@@ -1,7 +1,8 @@
 """Mistakes in a conf, each with the place where it stands."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeAlias
 
 from attrs import frozen
@@ -28,6 +29,21 @@ class ConfError(ValueError):
     def __init__(self, *mistakes: Mistake) -> None:
         self.mistakes = list(dict.fromkeys(mistakes))
         super().__init__("\n".join(map(str, self.mistakes)))
+
+
+class Mistakes(list[Mistake]):
+    """Gathers mistakes and goes on, so that one load reports them all."""
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfError as error:
+            self.extend(error.mistakes)
+
+    def raise_any(self) -> None:
+        if self:
+            raise ConfError(*self)
 
 
 def mistake(where: Where, message: str) -> ConfError:

@@ -1,10 +1,9 @@
 """Redrive: the same case again, with its journal kept up to its last committed side effect."""
 
 from recloser.actors import lines
-from recloser.actors.alerts import clear_alert
+from recloser.actors.alerts import clear_alert, clear_spent_alerts
 from recloser.actors.cases import FINAL, Case
 from recloser.actors.plant import Plant
-from recloser.actors.spent_alerts import clear_spent_alerts
 from recloser.actors.store import Entry
 
 

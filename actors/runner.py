@@ -8,7 +8,7 @@ from contextlib import suppress
 from thespian.actors import ActorAddress
 
 from recloser.actors import effects, lines
-from recloser.actors.alerts import raise_alert
+from recloser.actors.alerts import clear_spent_alerts, raise_alert
 from recloser.actors.base import PlantActor
 from recloser.actors.breaker import PORT_DOWN
 from recloser.actors.calls import Call, Result, crashed, retryable
@@ -20,7 +20,7 @@ from recloser.actors.operations import Desk
 from recloser.actors.outcomes import Error
 from recloser.actors.ready import WINDOW, Place, ReadyCases
 from recloser.actors.run import Run, Wait
-from recloser.actors.spent_alerts import clear_spent_alerts
+from recloser.actors.schedules import Schedules
 from recloser.actors.store import Damaged, StoreDown
 from recloser.actors.waker import Waker
 
@@ -44,6 +44,7 @@ class CaseRunner(PlantActor):
         self._time_limit: asyncio.TimerHandle | None = None
         self.desk = Desk(plant, self)
         self.waker = Waker(plant, self, self._background)
+        self._schedules = Schedules(plant, self)
         plant.store.when_synced(self._catch_up)
 
     def _catch_up(self, durable: bool) -> None:
@@ -68,6 +69,7 @@ class CaseRunner(PlantActor):
                 self._receive_envelope(Answer(call_id, crashed("the port's breaker exited")), sender)
         elif type(message) is Reconfigured:
             self.waker.reconfigured()
+            self._schedules.reconfigured()
             self._watch_time()
             self.pump()
 
@@ -76,9 +78,10 @@ class CaseRunner(PlantActor):
         for run in self._plant.runs.values():
             run.interrupt("exit")
         self._plant.runs.clear()
-        if hasattr(self, "waker"):
+        if hasattr(self, "_schedules"):
             self.desk.close()
             self.waker.close()
+            self._schedules.close()
 
     # What a running case needs.
 

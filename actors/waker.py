@@ -1,31 +1,22 @@
-"""Puts cases into the queue when their time comes, their port changes or recovers, or a schedule falls due."""
+"""Puts cases into the queue when their time comes, or their port changes or recovers."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
-from recloser.actors import intake, lines
-from recloser.actors.alerts import clear_alert, raise_alert
+from recloser.actors import lines
+from recloser.actors.alerts import clear_alert, clear_spent_alerts
 from recloser.actors.breaker import BREAKER_OPEN, PAUSED
-from recloser.actors.cases import PLANT_GONE, Case, new_id
+from recloser.actors.cases import PLANT_GONE, Case
 from recloser.actors.faults import reach
 from recloser.actors.plant import Plant
 from recloser.actors.redrive import redrive
-from recloser.actors.routes import Route
 from recloser.actors.run import Switchboard
-from recloser.actors.spent_alerts import clear_spent_alerts
 from recloser.actors.store import StoreDown
-from recloser.actors.values import encode
-
-log = logging.getLogger("recloser")
 
 CHUNK = 256
-CATCH_UP_MS = 3_600_000
-"""A scheduled run that was missed while the node was down is made up for if it is at most this old."""
 
 
 class Waker:
@@ -33,7 +24,6 @@ class Waker:
         self._plant, self._runner, self._spawn = plant, runner, spawn
         self._timer: asyncio.TimerHandle | None = None
         self._timer_ms = 0
-        self._schedules: list[asyncio.Task[None]] = []
         self._closed = False
         self._comparing = asyncio.Lock()
         self.outages: set[str] = set()
@@ -51,7 +41,6 @@ class Waker:
         self._closed = True
         if self._timer:
             self._timer.cancel()
-        self._cancel_schedules()
 
     def suspended(self, case: Case) -> None:
         reach("suspend.after_commit")
@@ -67,9 +56,6 @@ class Waker:
 
     def reconfigured(self) -> None:
         self._start(self._wake_for_changes())
-        self._cancel_schedules()
-        scheduled = [route for route in self._plant.conf.routes.values() if route.schedule]
-        self._schedules = [asyncio.create_task(self._keep_schedule(route)) for route in scheduled]
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         async def unless_store_fails() -> None:
@@ -156,25 +142,3 @@ class Waker:
                     store.queue.drop_timer(due_ms, case_id)
             await store.synced()
         return None
-
-    def _cancel_schedules(self) -> None:
-        for task in self._schedules:
-            task.cancel()
-
-    async def _keep_schedule(self, route: Route) -> None:
-        plant, clock, notes = self._plant, self._plant.host.clock, self._plant.store.table("plant")
-        assert route.schedule
-        try:
-            after_ms = max(notes.get(f"schedule {route.name}") or clock.wall_ms(), clock.wall_ms() - CATCH_UP_MS)
-            while upcoming := route.schedule(plant.conf.settings, datetime.fromtimestamp(after_ms / 1000, UTC)):
-                after_ms = max(after_ms + 1, int(upcoming[0].timestamp() * 1000))
-                while (left_ms := after_ms - clock.wall_ms()) > 0:
-                    await asyncio.sleep(min(left_ms, 60_000) / 1000)
-                item = intake.Item(new_id(), encode(upcoming[1]), f"schedule {after_ms}")
-                if not (receipt := intake.accept(plant, route.name, item, {})).duplicate:
-                    self._runner.offer(receipt.case)
-                notes.put(f"schedule {route.name}", after_ms)
-        except StoreDown:
-            pass
-        except Exception as error:
-            raise_alert(plant, "schedule", route.name, f"the schedule of route {route.name} has stopped: {error!r}")

@@ -43,7 +43,7 @@ def _each(node: Node) -> tuple[list[Step], list[Outline]]:
         node.found.steps += 1
         if node.found.steps > MAX_STEPS:
             raise node.refuse(f"the route, with its sub-routes, has more than the limit of {MAX_STEPS:,} steps")
-        with node.found.noting():
+        with node.found.mistakes.noting():
             built.append(_step(item))
     return [step for step, _ in built], [outline for _, outline in built]
 

@@ -1,15 +1,14 @@
 """Reads the parts that steps are written with, and gathers every mistake with its place."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any, TypeVar, overload
 
 from attrs import Factory, define
 
 from recloser.actors import plugins
 from recloser.actors.expressions import ROOTS, Expression
-from recloser.actors.mistakes import ConfError, Mistake, Where, mistake, unknown
+from recloser.actors.mistakes import ConfError, Mistake, Mistakes, Where, mistake, unknown
 from recloser.actors.settings import structure
 from recloser.actors.values import Json, encode
 
@@ -22,19 +21,11 @@ class Findings:
 
     documents: Mapping[str, Json]
     side_effects: Mapping[str, bool]
-    mistakes: list[Mistake] = Factory(list)
+    mistakes: Mistakes = Factory(Mistakes)
     routes: set[str] = Factory(set)
     ports: dict[str, bool] = Factory(dict)
     plant_keys: set[str] = Factory(set)
     steps: int = 0
-
-    @contextmanager
-    def noting(self) -> Iterator[None]:
-        """Notes a mistake and goes on, so that one load reports them all."""
-        try:
-            yield
-        except ConfError as error:
-            self.mistakes += error.mistakes
 
 
 @define

@@ -11,9 +11,9 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
+from recloser.actors.alerts import clear_spent_alerts
 from recloser.actors.cases import FINAL, STATES, Case, born_ms
 from recloser.actors.plant import Plant
-from recloser.actors.spent_alerts import clear_spent_alerts
 from recloser.actors.store import Damaged, StoreDown
 from recloser.actors.values import encode
 from recloser.ports.store import keys

@@ -1,7 +1,6 @@
 """Builds a conf from its sources, and refuses it with every mistake that it holds."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from recloser.actors.application import Application
 from recloser.actors.compiler import compile_route
 from recloser.actors.documents import Lines, located
 from recloser.actors.loading import keeping
-from recloser.actors.mistakes import ConfError, Mistake, mistake, unknown
+from recloser.actors.mistakes import ConfError, Mistake, Mistakes, mistake, unknown
 from recloser.actors.plant import PlantConf, PlantOptions, PortSpec
 from recloser.actors.routes import Route
 from recloser.actors.secrets import Scrubber
@@ -60,7 +59,7 @@ def absent_plant(conf: Conf) -> PlantConf:
 class _Builder:
     def __init__(self, sources: Sources, scrubber: Scrubber) -> None:
         self._sources, self._scrubber, self._folder = sources, scrubber, Path(sources.folder)
-        self._mistakes: list[Mistake] = []
+        self._mistakes = Mistakes()
         self._shared_scrubber = Scrubber(sources.secrets.get(REGISTRY, ()))
         plugins.look_in(self._folder)
         self._registry = structure(sources.registry, Registry, (REGISTRY,), self._folder)
@@ -72,31 +71,20 @@ class _Builder:
 
     def conf(self) -> Conf:
         for name in self._registry.ports:
-            with self._noting():
+            with self._mistakes.noting():
                 self._ports[name] = self._shared_port(name)
         flags = {name: name in self._ports and self._ports[name].side_effect for name in self._registry.ports}
         for name in self._sources.routes:
-            with self._noting():
+            with self._mistakes.noting():
                 self._routes[name] = compile_route(name, self._sources.routes, flags, self._tiers)
-        self._refuse_if_mistaken()
+        self._mistakes.raise_any()
         self._check_routes()
         plants = {}
         for plant_id, document in self._sources.plants.items():
-            with self._noting():
+            with self._mistakes.noting():
                 plants[plant_id] = self._plant(f"plants/{plant_id}.yaml", document)
-        self._refuse_if_mistaken()
+        self._mistakes.raise_any()
         return Conf(self._sources, self._registry, self._routes, plants, self._scrubber)
-
-    @contextmanager
-    def _noting(self) -> Iterator[None]:
-        try:
-            yield
-        except ConfError as error:
-            self._mistakes += error.mistakes
-
-    def _refuse_if_mistaken(self) -> None:
-        if self._mistakes:
-            raise ConfError(*self._mistakes)
 
     def _entry(self, name: str) -> Layer:
         declared = any(name in ports for ports in self._application.side_effects.values())

@@ -9,7 +9,7 @@ from pathlib import Path
 from attrs import Factory, frozen
 
 from recloser.actors.documents import MAX_BYTES, Lines, read_document
-from recloser.actors.mistakes import ConfError, Mistake, Where, mistake
+from recloser.actors.mistakes import Mistake, Mistakes, Where, mistake
 from recloser.actors.values import Json
 from recloser.supervision.conf.secrecy import secrets_in
 
@@ -44,15 +44,14 @@ def read_sources(folder: Path, lines: Lines, earlier: Sources | None = None) -> 
         reader.secrets[file].update(secrets)
     registry = reader.read(REGISTRY, fill=True)
     plants, routes = reader.read_all("plants", fill=True), reader.read_all("routes", fill=False)
-    if reader.mistakes:
-        raise ConfError(*reader.mistakes)
+    reader.mistakes.raise_any()
     return Sources(str(folder), registry, plants, routes, {file: sorted(s) for file, s in reader.secrets.items() if s})
 
 
 class _Reader:
     def __init__(self, folder: Path, lines: Lines) -> None:
         self._folder, self._lines = folder, lines
-        self.mistakes: list[Mistake] = []
+        self.mistakes = Mistakes()
         self.secrets: defaultdict[str, set[str]] = defaultdict(set)
 
     def read_all(self, kind: str, *, fill: bool) -> dict[str, Json]:
@@ -70,11 +69,9 @@ class _Reader:
         return found
 
     def read(self, file: str, *, fill: bool, called: str | None = None) -> Json:
-        try:
+        value = None
+        with self.mistakes.noting():
             value = read_document(self._folder / file, called or file, self._lines)
-        except ConfError as error:
-            self.mistakes += error.mistakes
-            return {}
         value = {} if value is None else value
         return self._filled(value, (called or file,)) if fill else value
 

@@ -185,3 +185,8 @@ def test_whatever_is_written_compiles_or_is_refused_with_its_place(step):
         assert len(compiled([step]).outline.children) == 1
     except ConfError as error:
         assert {mistake.where[:3] for mistake in error.mistakes} == {("routes/main.yaml", "steps", 0)}
+
+
+def test_an_internal_route_cannot_have_a_path():
+    with pytest.raises(ConfError, match=r"intake\.path: a route with `internal: true` has no path"):
+        compile_route("main", {"main": {"steps": [], "internal": True, "intake": {"path": "things"}}}, PORTS)
