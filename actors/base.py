@@ -28,20 +28,21 @@ class PlantActor(Actor):
 
     _plant: Plant
     _port: str
-    _alive = False
+    _actor_alive = False
     _post = Actor.send  # a port's author may well want the name `send`
 
     def receiveMessage(self, message: object, sender: ActorAddress) -> None:
         try:
-            if self._alive:
+            if self._actor_alive:
                 if type(message) is not ActorExitRequest:
                     return self._receive_envelope(message, sender)
-                self._alive = False
+                self._actor_alive = False
                 self._exiting()
             elif isinstance(message, Start):
-                self._plant, self._port, self._alive = message.plant, message.port, True
+                self._plant, self._port, self._actor_alive = message.plant, message.port, True
                 self._loop = asyncio.get_running_loop()
-                self._tasks: set[asyncio.Task[None]] = set()
+                self.__tasks: set[asyncio.Task[None]] = set()
+                self.__about = {"plant_id": message.plant.id, "actor": type(self).__name__, "port": message.port}
                 self._starting()
             elif isinstance(message, Ask):
                 message.refuse(restarting())
@@ -57,7 +58,7 @@ class PlantActor(Actor):
 
     def _exiting(self) -> None:
         """Runs once, however the actor ends. Overrides fail whatever still waits on the actor."""
-        for task in self._tasks:
+        for task in self.__tasks:
             task.cancel()
 
     def _tell(self, name: str, message: object) -> bool:
@@ -70,22 +71,21 @@ class PlantActor(Actor):
     def _background(self, work: Coroutine[Any, Any, None]) -> None:
         """Runs `work` for as long as the actor lives. If it raises, the actor crashes."""
         task = self._loop.create_task(work)
-        self._tasks.add(task)
+        self.__tasks.add(task)
         task.add_done_callback(self._task_ended)
 
     def _task_ended(self, task: "asyncio.Task[None]") -> None:
-        self._tasks.discard(task)
+        self.__tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             self._crash(error)
 
     def _crash(self, error: BaseException) -> None:
-        fields = {"plant_id": self._plant.id, "actor": type(self).__name__, "port": self._port}
         if not isinstance(error, StoreDown):
-            log.error("actor crashed", exc_info=error, extra=fields)
+            log.error("actor crashed", exc_info=error, extra=self.__about)
         self._exit()
 
     def _exit(self) -> None:
         self._post(self.myAddress, ActorExitRequest())
-        if self._alive:
-            self._alive = False
+        if self._actor_alive:
+            self._actor_alive = False
             self._exiting()

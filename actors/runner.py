@@ -49,7 +49,7 @@ class CaseRunner(PlantActor):
 
     def _catch_up(self, durable: bool) -> None:
         """The queue's indexes show only what is committed, and the last runner may have left writes that were not."""
-        if durable and self._alive:
+        if durable and self._actor_alive:
             self._ready = ReadyCases(self._plant.store.queue)
             self.waker.look()
             self.pump()
@@ -120,7 +120,7 @@ class CaseRunner(PlantActor):
 
     def pump(self) -> None:
         plant = self._plant
-        if not self._alive or plant.paused or plant.host.draining or plant.store.down:
+        if not self._actor_alive or plant.paused or plant.host.draining or plant.store.down:
             return
         most = plant.conf.options.max_concurrent_cases
         while len(plant.runs) < most and self._leased < LEASES_PER_TURN and (place := self._ready.pop()):
@@ -150,7 +150,7 @@ class CaseRunner(PlantActor):
         if self._time_limit:
             self._time_limit.cancel()
         self._time_limit, soonest_ms = None, None
-        for run in self._plant.runs.values() if self._alive else ():
+        for run in self._plant.runs.values() if self._actor_alive else ():
             if not run.case.has_effect:
                 if (left_ms := run.time_left_ms()) <= 0:
                     run.interrupt("timeout")

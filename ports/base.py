@@ -71,6 +71,7 @@ class PortActor(PlantActor):
 
     settings: Any
     plant: PlantView
+    _served_plant: Plant
 
     def handle(self, call: Call) -> Result | Awaitable[Result]:
         """Answers one attempt. An `async def` runs in the plant's worker; a plain `def` in a process of its own."""
@@ -89,17 +90,20 @@ class PortActor(PlantActor):
 
     async def save_stream(self, call: Call, chunks: AsyncIterable[bytes]) -> Json:
         """Writes a stream into the data folder, and returns the body that `streaming_split` reads it by."""
-        conf = self._plant.conf
-        return await streams.save(chunks, self._plant.streams, call.case_id, conf.limits.stream_bytes, conf.scrubber)
+        conf = self._served_plant.conf
+        return await streams.save(
+            chunks, self._served_plant.streams, call.case_id, conf.limits.stream_bytes, conf.scrubber
+        )
 
     @property
     def reply_bytes(self) -> int:
         """The most that a reply may hold."""
-        return self._plant.conf.limits.reply_bytes
+        return self._served_plant.conf.limits.reply_bytes
 
     def _starting(self) -> None:
+        """A subclass may well reuse `_plant`, `_port` or `_loop`, so they are not read after this."""
         attach(self, self._plant, self._port)
-        self.__name = self._port
+        self.__name, self.__loop = self._port, self._loop
         self.__in_hand: dict[int, tuple[asyncio.Task[None] | None, asyncio.TimerHandle | None, ActorAddress]] = {}
         self.__start_hook: asyncio.Task[None] | None = None
         self.__start_error: asyncio.Future[BaseException | None] | None = None
@@ -108,12 +112,12 @@ class PortActor(PlantActor):
     def _receive_envelope(self, message: object, sender: ActorAddress) -> None:
         if type(message) is Attempt:
             self.__in_hand[message.id] = None, None, sender
-            host, work = self._plant.host, self.__serve(message)
+            host, work = self._served_plant.host, self.__serve(message)
             if host.witness:
                 work = host.witness.watch(message.call.case_id, work)
-            if task := host.starter.start(self._loop, work):
+            if task := host.starter.start(self.__loop, work):
                 deadline_s = message.call.deadline_ms / 1000
-                timer = self._loop.call_later(deadline_s, self.__overdue, message, self._loop.time() + deadline_s)
+                timer = self.__loop.call_later(deadline_s, self.__overdue, message, self.__loop.time() + deadline_s)
                 self.__in_hand[message.id] = task, timer, sender
         elif type(message) is Abandon:
             self.__drop(message.id)
@@ -129,7 +133,7 @@ class PortActor(PlantActor):
         if self.__start_hook:
             self.__start_hook.cancel()
         if self.__started:
-            stopping.add(task := self._loop.create_task(self.__stop()))
+            stopping.add(task := self.__loop.create_task(self.__stop()))
             task.add_done_callback(stopping.discard)
 
     def __drop(self, call_id: int, answer: Answer | None = None, *, finished: bool = False) -> None:
@@ -146,7 +150,7 @@ class PortActor(PlantActor):
 
     def __overdue(self, attempt: Attempt, due_s: float) -> None:
         deadline_ms = attempt.call.deadline_ms
-        starved = (self._loop.time() - due_s) * 1000 > max(50, deadline_ms / 2)  # the worker was busy, not the service
+        starved = (self.__loop.time() - due_s) * 1000 > max(50, deadline_ms / 2)  # the worker was busy, not the service
         result = ok() if attempt.call.accepted else timed_out(deadline_ms)
         self.__drop(attempt.id, Answer(attempt.id, result, our_fault=starved))
 
@@ -156,18 +160,20 @@ class PortActor(PlantActor):
         try:
             if not self.__started:
                 await self.__start()
-            result = sealed(await self.handle(call), call, self._plant.conf)  # type: ignore[misc]
+            result = sealed(await self.handle(call), call, self._served_plant.conf)  # type: ignore[misc]
         except BaseException as error:
             if attempt.id not in self.__in_hand:
                 return
-            result = failure(error, call, self.__name, self._plant.conf)
+            result = failure(error, call, self.__name, self._served_plant.conf)
         self.__drop(attempt.id, Answer(attempt.id, result), finished=True)
 
     async def __start(self) -> None:
         """A hook that waits gets a task of its own, so that one which outlasts a call's deadline still gets done."""
         if self.__start_error is None or self.__start_error.done():
-            self.__start_error = self._loop.create_future()
-            self.__start_hook = self._plant.host.starter.start(self._loop, self.__run_start_hook(self.__start_error))
+            self.__start_error = self.__loop.create_future()
+            self.__start_hook = self._served_plant.host.starter.start(
+                self.__loop, self.__run_start_hook(self.__start_error)
+            )
         if error := await asyncio.shield(self.__start_error):
             raise error
 
@@ -188,7 +194,7 @@ class PortActor(PlantActor):
             async with asyncio.timeout(STOP_HOOK_S):
                 await settled(self.stop())
         except BaseException:
-            log.exception("a port's stop hook raised", extra={"plant_id": self._plant.id, "port": self.__name})
+            log.exception("a port's stop hook raised", extra={"plant_id": self._served_plant.id, "port": self.__name})
 
 
 async def settled(value: Any) -> Any:
@@ -196,7 +202,7 @@ async def settled(value: Any) -> Any:
 
 
 def attach(port: PortActor, plant: Plant, name: str) -> None:
-    port._plant, port.plant, port.settings = plant, PlantView(plant), plant.conf.ports[name].settings
+    port._served_plant, port.plant, port.settings = plant, PlantView(plant), plant.conf.ports[name].settings
 
 
 def failure(error: BaseException, call: Call, port: str, conf: PlantConf) -> Result:

@@ -194,3 +194,16 @@ def test_a_change_to_the_body_is_not_seen_by_the_next_attempt(conf):
 @pytest.mark.parametrize("body", [float("nan"), 2**64, "\ud800", {1: 2}, object()], ids=range(5))
 def test_a_body_that_is_not_json_is_a_bad_reply(conf, body):
     assert run_route(conf(faked("mine"), CALL), "call", {}, {"mine": ok(body)}).case.reason == "bad_reply"
+
+
+def test_a_port_may_use_the_private_names_that_come_to_mind(with_port):
+    class Untidy(PortActor):
+        def start(self):
+            self._plant = self._port = self._loop = self._tasks = self._alive = None
+
+        async def handle(self, call):
+            await asyncio.sleep(0.001)
+            return ok(call.body)
+
+    with with_port(Untidy) as rehearsal:
+        assert [rehearsal.run("call", n).case.body for n in (1, 2)] == [1, 2]
