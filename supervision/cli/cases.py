@@ -3,16 +3,14 @@
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import islice
 from operator import itemgetter
-from pathlib import Path
 from typing import Any
 
 import click
 
-from recloser.supervision.cli.inspect import COUNTED
-from recloser.supervision.cli.options import SAMPLE_CONF, BadInput, Common, Failure, common, completing, plants_option
+from recloser.supervision.cli.options import BadInput, Common, Failure, common, completing, plants_option
+from recloser.supervision.cli.output import COUNTED, age, coloured, duration, print_json, print_table, text_of, when
 
 PAGE = 1000
 PLANTS_AT_ONCE = 8
@@ -73,8 +71,6 @@ def cases() -> None:
 @common(remote=True)
 def list_cases(options: Common, limit: int, **filters: Any) -> None:
     """List cases, the newest first."""
-    from recloser.supervision.cli.output import age, print_json, print_table
-
     found = _matching(options.reader(), min(limit + 1, PAGE) if limit else PAGE, **filters)
     rows = list(islice(found, limit + 1 if limit else None))
     shown = rows[: limit or None]
@@ -104,8 +100,6 @@ def _note(case: Any) -> list[str]:
 @common(remote=True)
 def show(options: Common, case_id: str, plants: tuple[str, ...]) -> None:
     """Say why a case is where it is, and draw its steps, attempts and waits on a timeline."""
-    from recloser.supervision.cli.output import coloured, print_json, print_table, text_of, when
-
     case = options.reader().get("cases", case_id, plant=plants or None)
     if options.as_json:
         return print_json(case)
@@ -129,8 +123,6 @@ def show(options: Common, case_id: str, plants: tuple[str, ...]) -> None:
 
 
 def _timeline_rows(events: list[Any]) -> Iterator[list[object]]:
-    from recloser.supervision.cli.output import duration
-
     ms_a_cell = max([1, *(event["start_ms"] + event["took_ms"] for event in events)]) / (BAR_WIDTH - 1)
     for event in events:
         mark = {"attempt": "█", "wait": "░"}.get(event["kind"])
@@ -178,8 +170,6 @@ def _act(
 ) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
-    from recloser.supervision.cli.output import print_json
-
     narrowed = any(value for name, value in filters.items() if name != "plants")
     if narrowed if case_ids else not (narrowed or filters["plants"]):
         raise BadInput("name cases by their ids, or else choose them with --plant, --state, --reason or --route")
@@ -199,8 +189,7 @@ def _act(
             for left in by_plant.values():  # after Ctrl-C or an error, the other threads stop too
                 left.clear()
     done = [case for case in results if case]
-    said = f"{'Cancelled' if action == 'cancel' else 'Redrove'} {len(done):,} case(s)."
-    print_json(done) if options.as_json else click.echo(said)
+    options.say(done, f"{'Cancelled' if action == 'cancel' else 'Redrove'} {len(done):,} case(s).")
     if len(done) < len(results):
         sys.exit(1)
 
@@ -234,11 +223,11 @@ def replay(options: Common, case_id: str) -> None:
       recloser cases replay ID
       recloser cases replay ID --conf proposed/
     """
-    from recloser.supervision.cli.output import print_json, text_of
+    from recloser.supervision.cli.replaying import replayed
 
     node = options.reader()
     recording = node.get("plants", node.get("cases", case_id)["plant_id"], "cases", case_id, "recording")
-    found = _replayed(options, recording)
+    found = replayed(options, recording)
     if options.as_json:
         print_json(found)
     else:
@@ -248,41 +237,6 @@ def replay(options: Common, case_id: str) -> None:
         verdicts = {True: "The outcome is the same.", False: "The outcome differs.", None: "The journal cannot tell."}
         click.echo("\n  ".join([f"\n{verdicts[found['same']]}", *map(text_of, found["differences"])]))
     sys.exit(found["same"] is False and not options.conf)
-
-
-def _code_folder(options: Common) -> Path:
-    """The conf folder of the node that last ran on the data folder. Code is never loaded on a remote node's word."""
-    import orjson
-
-    with suppress(OSError, ValueError, KeyError):
-        return Path(orjson.loads((options.data / "node.lock").read_bytes())["conf"])
-    return options.conf or SAMPLE_CONF
-
-
-def _replayed(options: Common, recording: Any) -> Any:
-    from recloser.actors import plugins
-    from recloser.actors.compiler import recompile
-    from recloser.actors.mistakes import ConfError
-    from recloser.actors.plant import PlantConf
-    from recloser.actors.policy import Limits
-    from recloser.actors.settings import structure
-    from recloser.supervision.replay import replay
-
-    case, folder = recording["case"], _code_folder(options)
-    if recording["route"] is None or recording["settings"] is None:
-        raise Failure("the route that this case ran is not in the store")
-    limits = structure(recording["limits"], Limits, ("limits",))
-    conf: PlantConf | None = PlantConf(folder, limits)
-    plugins.look_in(folder)
-    try:
-        pinned = recompile(recording["route"])
-    except ConfError as error:
-        raise Failure(f"the code that the case's route names must be on this machine:\n{error}") from None
-    if options.conf:
-        conf = options.load_conf().plants.get(case["plant_id"])
-    if conf is None or (options.conf and case["route"] not in conf.routes):
-        raise BadInput(f"the conf in {options.conf} must have plant {case['plant_id']} and route {case['route']}")
-    return replay(recording, pinned, conf, options.data)
 
 
 COMMANDS = (cases,)

@@ -4,7 +4,9 @@ import sys
 
 import click
 
-from recloser.supervision.cli.options import SAMPLE_CONF, BadInput, Common, common
+from recloser.supervision.cli.options import SAMPLE_CONF, Common, common, known
+from recloser.supervision.cli.output import print_json
+from recloser.supervision.logs import printable
 
 
 @click.command()
@@ -20,11 +22,9 @@ def check(options: Common, tree: str | None, mermaid: str | None) -> None:
       recloser check --conf myconf --tree decision
       recloser check --conf myconf --mermaid decision > decision.mmd
     """
-    from recloser.actors.mistakes import ConfError, unknown
+    from recloser.actors.mistakes import ConfError
     from recloser.supervision.cli import drawing
-    from recloser.supervision.cli.output import print_json
     from recloser.supervision.conf.loader import load
-    from recloser.supervision.logs import printable
 
     folder = options.conf or SAMPLE_CONF
     try:
@@ -43,9 +43,7 @@ def check(options: Common, tree: str | None, mermaid: str | None) -> None:
     drawings = {}
     for form, name, draw in (("tree", tree, drawing.tree), ("mermaid", mermaid, drawing.mermaid)):
         if name is not None:
-            if name not in conf.routes:
-                raise BadInput(unknown("route", name, conf.routes))
-            drawings[form] = draw(conf.routes[name].outline)
+            drawings[form] = draw(conf.routes[known("route", name, conf.routes)].outline)
     held = {"plants": list(conf.plants), "ports": list(conf.registry.ports), "routes": list(conf.routes)}
     if options.as_json:
         return print_json({"ok": True, "mistakes": [], **held, **drawings})

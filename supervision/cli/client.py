@@ -138,8 +138,11 @@ def admin_token(data: Path) -> str:
 
 
 def connect(data: Path, url: str | None, token: str | None) -> Client:
-    if url is not None:
-        return Client(url, token or admin_token(data))
-    if not (url := (running_node(data) or {}).get("url")):
+    if url and token:
+        return Client(url, token)
+    own = (running_node(data) or {}).get("url")
+    if url and url.rstrip("/") != own:
+        raise BadInput(f"no token for {url}: set $RECLOSER_TOKEN (admin.token is sent only to its own node)")
+    if not own:
         raise Unreachable(f"no node is running on {data}; start one with `recloser serve`, or name another with --data")
-    return Client(url, token or admin_token(data), pinned=data / tls.OWN_CERTIFICATE)
+    return Client(own, token or admin_token(data), pinned=data / tls.OWN_CERTIFICATE)

@@ -1,5 +1,6 @@
 """`drill`."""
 
+import logging
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -8,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from recloser.supervision.cli.options import SAMPLE_CONF, BadInput, Common, Failure, common
-from recloser.supervision.cli.work import DEFAULT_ROUTE
+from recloser.supervision import logs
+from recloser.supervision.cli.options import BadInput, Common, Failure, chosen_route, common, known, sample_files
+from recloser.supervision.cli.output import print_json, print_table, text_of
 
 if TYPE_CHECKING:
     from recloser.actors.routes import Route
@@ -40,17 +42,14 @@ def drill(
       recloser drill --down model_a,model_b
       recloser drill alert alerts.ndjson --conf myconf --plant acme
     """
-    import logging
-
-    from recloser.supervision import drill, logs
-    from recloser.supervision.cli.output import print_json
+    from recloser.supervision import drill
 
     conf = options.load_conf()
     logs.Formatter.scrubber = conf.scrubber
     logs.install(logging.CRITICAL)
-    name = name or (next(iter(conf.routes)) if len(conf.routes) == 1 else DEFAULT_ROUTE)
-    route = conf.routes[_known("route", name, conf.routes)]
-    together = [tuple(_known("port", port.strip(), conf.registry.ports) for port in text.split(",")) for text in sets]
+    name = chosen_route(name, conf.routes)
+    route = conf.routes[name]
+    together = [tuple(known("port", port.strip(), conf.registry.ports) for port in text.split(",")) for text in sets]
     outages = list(dict.fromkeys([*((port,) for port in route.ports), *together]))
     scenes = drill.drill(conf, name, list(_inputs(conf, route, files, plant)), outages, warm)
     healthy = next(scenes)
@@ -67,14 +66,6 @@ def drill(
     sys.exit(useless or any(scene.broken for scene in done))
 
 
-def _known(kind: str, name: str, names: Any) -> str:
-    from recloser.actors.mistakes import unknown
-
-    if name not in names:
-        raise BadInput(unknown(kind, name, names))
-    return name
-
-
 def _inputs(conf: "Conf", route: "Route", files: tuple[str, ...], plant: str | None) -> Iterator["Input"]:
     from recloser.supervision.drill import Input
 
@@ -82,13 +73,13 @@ def _inputs(conf: "Conf", route: "Route", files: tuple[str, ...], plant: str | N
         raise BadInput("the conf has no plant; add an empty file such as plants/acme.yaml")
     if route.takes_stream and not files:
         raise BadInput(f"route {route.name} reads a stream; give it one: recloser drill {route.name} FILE")
-    fallback = _known("plant", plant, conf.plants) if plant else next(iter(conf.plants))
-    for file in dict.fromkeys(files) or map(str, sorted((SAMPLE_CONF / "samples").glob("*json"))):
+    fallback = known("plant", plant, conf.plants) if plant else next(iter(conf.plants))
+    for file in dict.fromkeys(files) or sample_files():
         for where, body in _items(file, route.takes_stream, conf.registry.limits.nesting):
             named = body.get("plant_id") if isinstance(body, dict) else None
             plant_id = named if not plant and isinstance(named, str) and named in conf.plants else fallback
             if named and files and not plant:
-                _known("plant", str(named), conf.plants)
+                known("plant", str(named), conf.plants)
             yield Input(
                 where if files else Path(where).name, plant_id, body | {"plant_id": plant_id} if named else body
             )
@@ -160,8 +151,6 @@ def _counted(results: Counter[str]) -> list[str]:
 
 
 def _print(route: str, scenes: list["Scene"]) -> None:
-    from recloser.supervision.cli.output import print_table, text_of
-
     click.echo(f"Route {route}, {len(scenes[0].trials)} input(s). Each outage lists the cases that it touches.\n")
     headings = "down", "cases", "result", "reason", "marks", "once mended"
     print_table(headings, [row for scene in scenes for row in _rows(scene, scenes[0])])

@@ -8,20 +8,10 @@ from typing import Any
 import click
 
 from recloser.supervision.cli.options import Common, common, plants_option
+from recloser.supervision.cli.output import COUNTED, count_cells, print_json, print_rows, table, text_of, when
 
 WATCH_EVERY_S = 2
 SHOWN_PROBLEMS, SHOWN_PLANTS, NAMED_PLANTS = 12, 10, 3
-COUNTED = (
-    "queued",
-    "running",
-    "retry_wait",
-    "terminalizing",
-    "parked",
-    "terminal",
-    "failed_infra",
-    "timed_out",
-    "cancelled",
-)
 
 
 @click.command()
@@ -51,8 +41,6 @@ def status(options: Common, watch: bool, plants: tuple[str, ...]) -> None:
 
 
 def _show_status(options: Common, plants: tuple[str, ...], clear: bool) -> None:
-    from recloser.supervision.cli.output import print_json
-
     found = options.reader().get("status", plant=plants or None)
     if options.as_json:
         return print_json(found)
@@ -62,8 +50,6 @@ def _show_status(options: Common, plants: tuple[str, ...], clear: bool) -> None:
 
 
 def _status_lines(options: Common, found: Any) -> Iterator[str]:
-    from recloser.supervision.cli.output import table
-
     problems, plants, counts = found["problems"], found["plants"], found["counts"]
     headline = f"{len(problems)} problem(s)" if problems else "All is well."
     yield click.style(headline, "red" if problems else "green", bold=True)
@@ -82,13 +68,7 @@ def _status_lines(options: Common, found: Any) -> Iterator[str]:
         yield f"\n{len(plants):,} plant(s) on {workers} worker(s); {restarts} process restart(s)."
 
 
-def count_cells(counts: dict[str, int]) -> list[str]:
-    return [f"{counts[state]:,}" if counts.get(state) else "" for state in COUNTED]
-
-
 def _problem_lines(options: Common, problem: Any) -> Iterator[str]:
-    from recloser.supervision.cli.output import text_of
-
     plants = problem["plants"]
     more = f" and {len(plants) - NAMED_PLANTS:,} more" if len(plants) > NAMED_PLANTS else ""
     cases = f" ({problem['cases']:,} case(s))" if problem["cases"] else ""
@@ -109,8 +89,6 @@ def tree(options: Common, plants: tuple[str, ...]) -> None:
     Example:
       recloser tree --plant acme
     """
-    from recloser.supervision.cli.output import print_rows
-
     rows = options.client().get("tree", plant=plants or None)
     print_rows(options.as_json, rows, ("path", "kind", "pid", "state", "restarts"), "")
 
@@ -128,12 +106,10 @@ def alerts(options: Common, plants: tuple[str, ...], kind: str | None, clear: bo
       recloser alerts --plant acme
       recloser alerts --clear --kind case_failed --why "bad input, sender told"
     """
-    from recloser.supervision.cli.output import print_json, print_rows, when
-
     if clear:
         paths = [["plants", plant_id, "alerts"] for plant_id in plants] or [["alerts"]]
         count = sum(options.client().post(*path, "clear", order=options.order(kind=kind))["cleared"] for path in paths)
-        return print_json({"cleared": count}) if options.as_json else click.echo(f"Cleared {count} alert(s).")
+        return options.say({"cleared": count}, f"Cleared {count} alert(s).")
     rows = [row for row in options.reader().get("alerts", plant=plants or None) if kind in (None, row["kind"])]
     if not options.as_json:
         rows = [row | {"last": when(row["last_at"]), "state": "active" if row["active"] else "over"} for row in rows]
@@ -151,8 +127,6 @@ def audit(options: Common, plants: tuple[str, ...], limit: int) -> None:
     Example:
       recloser audit --plant acme --limit 20
     """
-    from recloser.supervision.cli.output import print_rows, when
-
     rows = options.reader().get("audit", plant=plants or None, limit=limit)
     columns = "at", "who", "user", "action", "plant_id", "target", "before", "why"
     shown = rows if options.as_json else [row | {"at": when(row["at"])} for row in rows]

@@ -8,6 +8,7 @@ from string import Template
 import click
 
 from recloser.supervision.cli.options import BadInput, Common, common
+from recloser.supervision.cli.output import print_json
 
 _NAME = re.compile(r"[a-z][a-z0-9_-]{0,49}", re.IGNORECASE | re.ASCII)
 
@@ -22,8 +23,6 @@ def new_port(options: Common, name: str) -> None:
     Example:
       recloser new-port score --conf myconf
     """
-    from recloser.supervision.cli.output import print_json
-
     if not _NAME.fullmatch(name):
         raise BadInput(f"{name!r} cannot name a port: use a letter, then up to 49 letters, digits, `_` or `-`")
     words = re.findall(r"[^_-]+", name)

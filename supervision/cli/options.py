@@ -2,13 +2,19 @@
 
 import functools
 import os
+import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+import orjson
+
+from recloser.supervision.cli.output import print_json
+from recloser.supervision.logs import printable
 
 if TYPE_CHECKING:
     from recloser.supervision.cli.client import Client
@@ -17,13 +23,14 @@ if TYPE_CHECKING:
 
 SAMPLE_CONF = Path(__file__).resolve().parents[2] / "conf"
 DEFAULT_DATA = "recloser-data"
+DEFAULT_ROUTE = "decision"
+_UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 
 class Failure(click.ClickException):
     """The work failed."""
 
     def format_message(self) -> str:
-        from recloser.supervision.logs import printable
 
         return "\n".join(map(printable, self.message.splitlines()))
 
@@ -50,6 +57,19 @@ class Common:
         except ConfError as error:
             raise BadInput(f"the conf in {self.conf or SAMPLE_CONF} is refused:\n{error}") from None
 
+    def last_conf(self) -> Path | None:
+        """The conf folder of the node that last ran on the data folder."""
+        with suppress(OSError, ValueError, KeyError):
+            return Path(orjson.loads((self.data / "node.lock").read_bytes())["conf"])
+        return None
+
+    def say(self, value: object, *lines: str) -> None:
+        """Prints the value with --json, and otherwise the lines."""
+        if self.as_json:
+            print_json(value)
+        else:
+            click.echo("\n".join(map(printable, lines)))
+
     def client(self) -> "Client":
         from recloser.supervision.cli.client import connect
 
@@ -74,6 +94,37 @@ class Common:
         place = ["--url", self.url] if self.url else ["--data", str(self.data)]
         implied = os.environ.get("RECLOSER_URL") if self.url else os.environ.get("RECLOSER_DATA", DEFAULT_DATA)
         return command if place[1] == implied else f"{command} {shlex.join(place)}"
+
+
+def sample_files() -> tuple[str, ...]:
+    return tuple(map(str, sorted((SAMPLE_CONF / "samples").glob("*json"))))
+
+
+def known(kind: str, name: str, names: Collection[str]) -> str:
+    from recloser.actors.mistakes import unknown
+
+    if name not in names:
+        raise BadInput(unknown(kind, name, names))
+    return name
+
+
+def chosen_route(name: str | None, names: Collection[str]) -> str:
+    if not name and len(names) != 1 and DEFAULT_ROUTE not in names:
+        raise BadInput(
+            f"name a route (`run` and `submit` take --route): {', '.join(names)}"
+            if names
+            else "the conf has no routes/NAME.yaml"
+        )
+    return known("route", name or (next(iter(names)) if len(names) == 1 else DEFAULT_ROUTE), names)
+
+
+def milliseconds(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    """The callback of an option that takes a length of time."""
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,8})(ms|s|m|h|d)|0", text)):
+        raise click.BadParameter(f"expected a number and a unit (ms, s, m, h or d) such as 30d, found {text!r}")
+    return int(match[1]) * _UNITS_MS[match[2]] if match[1] else 0
 
 
 def completing(listing: str, key: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:

@@ -13,6 +13,17 @@ import orjson
 
 from recloser.supervision.logs import printable
 
+COUNTED = (
+    "queued",
+    "running",
+    "retry_wait",
+    "terminalizing",
+    "parked",
+    "terminal",
+    "failed_infra",
+    "timed_out",
+    "cancelled",
+)
 _COLOURS = {
     "green": "running closed terminal completed ok emit supersede",
     "yellow": "queued retry_wait terminalizing half_open restarting stopped paused duplicate parked retryable timeout "
@@ -64,6 +75,10 @@ def text_of(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else ""
     return printable(", ".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value))
+
+
+def count_cells(counts: dict[str, int]) -> list[str]:
+    return [f"{counts[state]:,}" if counts.get(state) else "" for state in COUNTED]
 
 
 def coloured(word: str) -> str:

@@ -1,6 +1,7 @@
 """`serve`, `stop` and `reload`."""
 
 import ipaddress
+import logging
 import os
 import signal
 import time
@@ -11,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from recloser.supervision.cli.options import BadInput, Common, Failure, common
+from recloser.supervision import logs
+from recloser.supervision.cli.options import SAMPLE_CONF, BadInput, Common, Failure, common
 
 if TYPE_CHECKING:
     from recloser.supervision.conf.model import Conf
@@ -34,6 +36,9 @@ def launched(
     from recloser.ports.store.folder import FolderError
     from recloser.supervision.launcher import Launcher, LaunchError
 
+    if not options.conf and (last := options.last_conf()) not in (None, SAMPLE_CONF):
+        # Under the sample, that conf's cases would park, or go to the sample's ports.
+        raise BadInput(f"{options.data} last ran with the conf in {last}; name a conf with --conf, or another --data")
     try:
         launcher = Launcher(conf, options.data, listen, workers, tls, fleet)
     except (FolderError, LaunchError) as error:
@@ -111,10 +116,7 @@ def serve(
     lead: bool,
 ) -> None:
     """Run a node in the foreground, until SIGTERM or Ctrl-C drains it."""
-    import logging
-
     from recloser.actors.files import write_durably
-    from recloser.supervision import logs
     from recloser.supervision.cli import tls
 
     address = _address(listen)
@@ -148,20 +150,16 @@ def stop(options: Common) -> None:
     options.client().post("stop", order=options.order())
     while not options.url and running_node(options.data) is not None:
         time.sleep(0.02)
-    click.echo('{"status":"stopped"}' if options.as_json else "Stopping." if options.url else "Stopped.")
+    options.say({"status": "stopped"}, "Stopping." if options.url else "Stopped.")
 
 
 @click.command()
 @common(remote=True, audited=True)
 def reload(options: Common) -> None:
     """Have the node read its conf folder again. A conf with a mistake changes nothing."""
-    from recloser.supervision.cli.output import print_json
-
     loaded = options.client().post("reload", order=options.order())
-    if options.as_json:
-        return print_json(loaded)
     changed = ", ".join(loaded["changed"]) or "nothing"
-    return click.echo(f"Reloaded: {loaded['plants']} plant(s), {loaded['routes']} route(s). Changed: {changed}.")
+    options.say(loaded, f"Reloaded: {loaded['plants']} plant(s), {loaded['routes']} route(s). Changed: {changed}.")
 
 
 COMMANDS = serve, stop, reload

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from recloser.supervision.cli.options import SAMPLE_CONF, BadInput
+from recloser.supervision.cli.output import print_json
 
 PLANT_TEMPLATE = "plant.template.yaml"
 
@@ -21,7 +22,6 @@ def init(folder: Path, plants: tuple[str, ...], as_json: bool) -> None:
     Example:
       recloser init myconf --plant pune_1 --plant surat_2
     """
-    from recloser.supervision.cli.output import print_json
     from recloser.supervision.conf.sources import NAME, NAME_RULE, REGISTRY
 
     for plant_id in plants:

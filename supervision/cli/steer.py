@@ -2,18 +2,15 @@
 
 import click
 
-from recloser.supervision.cli.inspect import COUNTED, count_cells
 from recloser.supervision.cli.options import Common, common, completing, plants_option
+from recloser.supervision.cli.output import COUNTED, count_cells, duration, print_rows
 
 _plant_argument = click.argument("plant", shell_complete=completing("plants", "plant_id"))
 _port_argument = click.argument("port", shell_complete=completing("breakers", "port"))
 
 
 def _change(options: Common, endpoint: tuple[str, ...], said: str, **order: object) -> None:
-    from recloser.supervision.cli.output import print_json, text_of
-
-    after = options.client().post(*endpoint, order=options.order(**order))
-    print_json(after) if options.as_json else click.echo(text_of(said))
+    options.say(options.client().post(*endpoint, order=options.order(**order)), said)
 
 
 @click.command()
@@ -48,8 +45,6 @@ def breakers() -> None:
 @common(remote=True)
 def list_breakers(options: Common, plants: tuple[str, ...], state: str | None) -> None:
     """Show each plant's breakers."""
-    from recloser.supervision.cli.output import duration, print_rows
-
     rows = [row for row in options.reader().get("breakers", plant=plants or None) if state in (None, row["state"])]
     if not options.as_json:
         rows = [row | {"probe_in": row["probe_in_ms"] and duration(row["probe_in_ms"])} for row in rows]
@@ -90,8 +85,6 @@ def plants() -> None:
 @common(remote=True)
 def list_plants(options: Common) -> None:
     """Show each plant, with its cases counted by state."""
-    from recloser.supervision.cli.output import print_rows
-
     rows = options.reader().get("plants")
     for row in () if options.as_json else rows:
         row["state"] = "paused" if row["paused"] else "active" if row["in_conf"] else "not in the conf"
@@ -121,10 +114,8 @@ def resume(options: Common, plant: str) -> None:
 @common(remote=True, audited=True)
 def move(options: Common, plant: str, node: str) -> None:
     """Move a plant, with its cases, ledgers and files, to another node of the fleet. It is safe to interrupt."""
-    from recloser.supervision.cli.output import print_json, text_of
-
     moved = options.client().patient().post("plants", plant, "move", order=options.order(node=node))
-    print_json(moved) if options.as_json else click.echo(text_of(f"{plant} runs on {node}."))
+    options.say(moved, f"{plant} runs on {node}.")
 
 
 @click.command()
@@ -136,8 +127,6 @@ def nodes(options: Common) -> None:
     Example:
       recloser nodes --url https://pune.example.com:8420
     """
-    from recloser.supervision.cli.output import print_rows
-
     rows = options.client().get("nodes")
     print_rows(
         options.as_json, rows, ("node", "state", "leader", "host", "plants"), "This node is not part of a fleet."

@@ -1,16 +1,16 @@
 """`backup`, `restore`, `verify` and `prune`."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from recloser.supervision.cli.options import BadInput, Common, Failure, common, plants_option
+from recloser.supervision.cli.options import BadInput, Common, Failure, common, milliseconds, plants_option
+from recloser.supervision.cli.output import print_table
 
-_UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
@@ -31,13 +31,6 @@ def _explained(work: str) -> Iterator[None]:
         raise (BadInput if refusal.status < 500 else Failure)(str(refusal)) from None
 
 
-def _say(options: Common, value: object, *lines: str) -> None:
-    from recloser.supervision.cli.output import print_json
-    from recloser.supervision.logs import printable
-
-    print_json(value) if options.as_json else click.echo("\n".join(map(printable, lines)))
-
-
 @click.command()
 @click.argument("folder", metavar="DIR", type=_FOLDER)
 @common()
@@ -48,7 +41,7 @@ def backup(options: Common, folder: Path) -> None:
 
     with _explained("backup"):
         totals = back_up(DataFolder(options.data), folder)
-    _say(options, totals, f"Backed up {totals['files']:,} files ({totals['bytes']:,} bytes) to {folder}.")
+    options.say(totals, f"Backed up {totals['files']:,} files ({totals['bytes']:,} bytes) to {folder}.")
 
 
 @click.command()
@@ -60,8 +53,7 @@ def restore(options: Common, folder: Path) -> None:
 
     with _explained("restore"):
         paused = backup.restore(folder, options.data)
-    _say(
-        options,
+    options.say(
         {"paused": paused},
         f"Restored to {options.data}, with {len(paused):,} plant(s) paused: later work may have been sent.",
         "Start the node, look at the unfinished cases, then run `recloser plants resume ID`.",
@@ -79,27 +71,20 @@ def verify(options: Common, folder: Path | None) -> None:
     with _explained("check"):
         report = verify.verify(DataFolder(folder or options.data))
     found = {"ok": not report.flaws, "cases": report.cases, "problem_count": report.flaws, "problems": report.listed}
-    _say(options, found, *report.listed, f"Checked {report.cases:,} case(s): {report.flaws or 'no'} problem(s).")
+    options.say(found, *report.listed, f"Checked {report.cases:,} case(s): {report.flaws or 'no'} problem(s).")
     if report.flaws:
         raise click.exceptions.Exit(1)
 
 
-def _age_ms(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"([0-9]{1,8})(ms|s|m|h|d)|0", text)):
-        raise click.BadParameter(f"expected a number and a unit (ms, s, m, h or d) such as 30d, found {text!r}")
-    return int(match[1]) * _UNITS_MS[match[2]] if match[1] else 0
-
-
 @click.command()
-@click.option("--older-than", "age_ms", callback=_age_ms, metavar="AGE", help="Such as 30d.  [default: `retention_ms`]")
+@click.option(
+    "--older-than", "age_ms", callback=milliseconds, metavar="AGE", help="Such as 30d.  [default: `retention_ms`]"
+)
 @plants_option
 @common(remote=True, audited=True)
 def prune(options: Common, age_ms: int | None, plants: tuple[str, ...]) -> None:
     """Delete old final cases. Their idempotency keys stay. It works on a full disk, and on a stopped node."""
     from recloser.supervision.cli.client import running_node
-    from recloser.supervision.cli.output import print_table
 
     is_live = options.url or running_node(options.data) is not None
     rows, drafts = (_prune_live if is_live else _prune_stopped)(options, age_ms, plants)
@@ -110,7 +95,7 @@ def prune(options: Common, age_ms: int | None, plants: tuple[str, ...]) -> None:
     elif total and not options.as_json:
         columns = "plant_id", "cases", "streams", "versions"
         print_table(columns, ([row[name] for name in columns] for row in rows if row["cases"]))
-    _say(options, {"cases": total, "drafts": drafts, "plants": rows}, *lines)
+    options.say({"cases": total, "drafts": drafts, "plants": rows}, *lines)
 
 
 def _prune_live(options: Common, age_ms: int | None, plants: tuple[str, ...]) -> tuple[list[Any], int]:
@@ -132,6 +117,8 @@ def _prune_stopped(options: Common, age_ms: int | None, plants: tuple[str, ...])
     from recloser.ports.store.pruning import remove_drafts
     from recloser.supervision.janitor import prune_stopped
 
+    if age_ms is None:  # the retention is that of the folder's own conf
+        options = replace(options, conf=options.conf or options.last_conf())
     with _explained("prune"):
         DataFolder(options.data)  # claiming a folder that is not there would make it
         folder, _ = DataFolder.claim(options.data)

@@ -1,13 +1,11 @@
 """`tokens`."""
 
-import re
 from typing import Any
 
 import click
 
-from recloser.supervision.cli.options import BadInput, Common, common
-
-_UNITS_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+from recloser.supervision.cli.options import Common, common, milliseconds
+from recloser.supervision.cli.output import print_json, print_table, when
 
 
 @click.group()
@@ -28,14 +26,20 @@ def tokens() -> None:
     help="submit, read or operate (which includes read). Repeat it for more.",
 )
 @click.option("--name", help="Whose it is. The audit log calls its holder so.")
-@click.option("--expires", metavar="AFTER", help="Such as 90d, 12h, 30m or 45s.  [default: never]")
+@click.option(
+    "--expires",
+    "life_ms",
+    callback=milliseconds,
+    metavar="AFTER",
+    help="Such as 90d, 12h, 30m or 45s.  [default: never]",
+)
 @common(remote=True, audited=True)
 def create(
     options: Common,
     plants: tuple[str, ...],
     scopes: tuple[str, ...],
     name: str | None,
-    expires: str | None,
+    life_ms: int | None,
 ) -> None:
     """Print a new token. Only its hash is kept, so it cannot be shown again.
 
@@ -43,9 +47,7 @@ def create(
     Example:
       recloser tokens create --plant acme --scope submit --name detector --expires 90d
     """
-    from recloser.supervision.cli.output import print_json
-
-    order = {"plants": _each(plants), "scopes": _each(scopes), "name": name, "expires_in_ms": _life_ms(expires)}
+    order = {"plants": _each(plants), "scopes": _each(scopes), "name": name, "expires_in_ms": life_ms}
     made = options.client().post("tokens", order=options.order(**order))
     if options.as_json:
         return print_json(made)
@@ -57,8 +59,6 @@ def create(
 @common(remote=True)
 def list_tokens(options: Common) -> None:
     """Show every token's id, plants, scopes and state."""
-    from recloser.supervision.cli.output import print_json, print_table
-
     found = options.client().get("tokens")
     if options.as_json:
         return print_json(found)
@@ -70,27 +70,17 @@ def list_tokens(options: Common) -> None:
 @common(remote=True, audited=True)
 def revoke(options: Common, token_or_id: str) -> None:
     """Refuse a token from now on. ID is its id from `tokens list`, or the token itself."""
-    from recloser.supervision.cli.output import print_json
-
     token_id = token_or_id.removeprefix("rcl_")[:12]  # the rest is secret, and stays out of the URL
     revoked = options.client().post("tokens", token_id, "revoke", order=options.order())
-    print_json(revoked) if options.as_json else click.echo(f"Token {revoked['id']} is revoked.")
+    options.say(revoked, f"Token {revoked['id']} is revoked.")
 
 
 def _each(given: tuple[str, ...]) -> list[str]:
     return [word.strip() for words in given for word in words.split(",")]
 
 
-def _life_ms(text: str | None) -> int | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"([1-9][0-9]{0,8})([smhd])", text)):
-        raise BadInput(f"--expires takes a time such as 90d, 12h, 30m or 45s, not {text}")
-    return int(match[1]) * _UNITS_MS[match[2]]
-
-
 def _cells(token: dict[str, Any]) -> list[object]:
-    times = [moment and moment[:19] + "Z" for moment in (token["created_at"], token["expires_at"])]
+    times = [when(moment) for moment in (token["created_at"], token["expires_at"])]
     return [token["id"], token["name"], token["plants"] or "*", token["scopes"], token["state"], *times]
 
 

@@ -1,17 +1,26 @@
 """`run` and `submit`."""
 
+import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from recloser.supervision.cli.options import SAMPLE_CONF, BadInput, Common, common
+from recloser.supervision import logs
+from recloser.supervision.cli.options import (
+    DEFAULT_ROUTE,
+    SAMPLE_CONF,
+    BadInput,
+    Common,
+    chosen_route,
+    common,
+    sample_files,
+)
 from recloser.supervision.cli.serve import catch_stop_signals, launched, workers_option
 
 if TYPE_CHECKING:
     from recloser.supervision.cli.client import Client
 
-DEFAULT_ROUTE = "decision"
 RUN_DRAIN_MS = 1000
 
 
@@ -53,19 +62,18 @@ def run(
       recloser run findings.ndjson --conf myconf
       recloser run orders.csv --conf myconf --route import --plant acme
     """
-    import logging
-
-    from recloser.supervision import logs
     from recloser.supervision.cli import submission
     from recloser.supervision.cli.client import Client, admin_token
 
     conf = options.load_conf()
-    files = files or tuple(str(path) for path in sorted((SAMPLE_CONF / "samples").glob("*json")))
+    if not files and not any((SAMPLE_CONF / "plants" / f"{plant_id}.yaml").exists() for plant_id in conf.plants):
+        raise BadInput("name a FILE of items, or `-` for standard input: the shipped samples are for other plants")
+    files = files or sample_files()
     logs.install(logging.ERROR)
     stop_asked = catch_stop_signals()
     with launched(options, conf, ("127.0.0.1", 0), workers) as launcher:
         client = Client(launcher.url, admin_token(options.data), lambda: launcher.tend(0))
-        rows = submission.send(client, files, _chosen(client.get("routes"), route), plant, list(conf.plants))
+        rows = submission.send(client, files, _chosen(client, route), plant, list(conf.plants))
         submission.wait(client, rows, timeout, lambda: bool(stop_asked), not options.as_json)
         launcher.drain(RUN_DRAIN_MS)
     cards = options.data / "cards"
@@ -78,7 +86,7 @@ def run(
 @click.argument(
     "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, allow_dash=True)
 )
-@click.option("--wait", is_flag=True, help="Wait for the cases to end.")
+@click.option("--wait", is_flag=True, help="Wait for the cases to end. --timeout implies it.")
 @_work_options
 @common(remote=True)
 def submit(
@@ -100,8 +108,8 @@ def submit(
     """
     from recloser.supervision.cli import submission
 
-    client = options.client()
-    rows = submission.send(client, files, _chosen(client.get("routes"), route), plant, [] if plant else _plants(client))
+    client, wait = options.client(), wait or timeout is not None
+    rows = submission.send(client, files, _chosen(client, route), plant, [] if plant else _plants(client))
     if wait:
         submission.wait(client, rows, timeout, lambda: False, not options.as_json)
     submission.report(rows, options.as_json, None, waited=wait)
@@ -117,14 +125,9 @@ def _plants(client: "Client") -> list[str]:
         return []
 
 
-def _chosen(routes: list[dict[str, Any]], name: str | None) -> dict[str, Any]:
-    from recloser.actors.mistakes import unknown
-
-    by_name = {route["name"]: route for route in routes}
-    name = name or (routes[0]["name"] if len(routes) == 1 else DEFAULT_ROUTE)
-    if name not in by_name:
-        raise BadInput(f"{unknown('route', name, by_name)} (choose one with --route)")
-    return by_name[name]
+def _chosen(client: "Client", name: str | None) -> Any:
+    routes = {route["name"]: route for route in client.get("routes")}
+    return routes[chosen_route(name, routes)]
 
 
 COMMANDS = run, submit

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.harness.commands import ask, recloser
 from tests.harness.node import cli
 from tests.harness.service import hang
 
@@ -106,3 +107,35 @@ def test_submit_with_no_node_says_how_to_start_one(tmp_path):
     done = cli("submit", "-", "--data", tmp_path / "none", stdin="{}")
     assert done.returncode == 1
     assert "recloser serve" in done.stderr
+
+
+def test_a_data_folder_is_not_run_under_the_sample_conf_by_a_slip(run, folder, tmp_path):
+    assert run("{}", "--plant", "acme").returncode == 0
+    for command in (["run"], ["serve", "--listen", "127.0.0.1:0"]):
+        done = cli(*command, "--data", tmp_path / "data")
+        assert done.returncode == 2
+        assert f"last ran with the conf in {folder}" in done.stderr
+
+
+def test_a_stopped_node_is_pruned_by_the_retention_of_its_own_conf(run, folder, tmp_path):
+    assert run("{}", "--plant", "acme").returncode == 0
+    (folder / "plants/acme.yaml").write_text("retention_ms: 0")
+    assert ask(None, "prune", "--data", tmp_path / "data")["cases"] == 1
+
+
+def test_the_samples_are_not_run_for_a_conf_without_their_plants(folder, tmp_path):
+    assert "name a FILE" in recloser(None, "run", "--conf", folder, "--data", tmp_path / "data", expect=2).stderr
+
+
+def test_the_admin_token_goes_only_to_its_own_node(start_node, folder, service):
+    node = start_node(folder)
+    assert "RECLOSER_TOKEN" in recloser(node, "status", "--url", service.url(""), expect=2).stderr
+    assert service.received == []
+    assert ask(node, "status", "--url", node.url)["running"]
+
+
+def test_a_timeout_makes_submit_wait(start_node, folder, service):
+    service.on("/echo", hang)
+    done = start_node(folder).cli("submit", "-", "--plant", "acme", "--timeout", 0, stdin="{}")
+    assert done.returncode == 1
+    assert "1 case(s) are not finished" in done.stderr
