@@ -169,7 +169,7 @@ def test_concepts_lists_every_state_and_which_are_final():
 
 def keys_of(shape):
     for name, field in attrs.fields_dict(shape).items():
-        yield name
+        yield from [name] * field.init
         yield from keys_of(field.type) if attrs.has(field.type) else ()
 
 
@@ -223,15 +223,18 @@ def test_the_cli_example_runs(tmp_path):
 
 
 def test_the_fleet_commands_move_a_plant(conf, start_node):
-    folder = conf(plants={"surat_mill": {"node": "surat"}})
+    folder = conf(routes={"echo": [{"set_body": "body"}]}, plants={"surat_mill": {"node": "surat"}})
     with Fleet(folder, folder.parent) as fleet:
         script = blocks(FLEET, "sh")[0].replace("10.0.0.1:7400", fleet.leader).replace("myconf", str(folder))
         *serves, nodes, move = (shlex.split(line, comments=True)[1:] for line in script.splitlines())
-        pune, _ = (start_node(folder, *words[1:], env={"RECLOSER_CLUSTER_KEY": KEY}) for words in serves)
+        pune, surat = (start_node(folder, *words[1:], env={"RECLOSER_CLUSTER_KEY": KEY}) for words in serves)
 
         def plants():
             return {row["node"]: row["plants"] for row in ask(pune, *nodes)}
 
         until(lambda: plants() == {"pune": [], "surat": ["surat_mill"]}, 60)
+        pune.submit("echo", 1, "surat_mill", wait=30)
         recloser(pune, *move)
         until(lambda: plants() == {"pune": ["surat_mill"], "surat": []})
+        surat.stop()
+        assert ask(surat, "plants", "list") == []

@@ -79,6 +79,8 @@ class StoppedNode:
                 if wanted is None or plant_id in wanted:
                     store = LmdbPlantStore(shard, plant_id, self._host.clock)
                     notes = store.table("plant")
+                    if (custody := notes.get("custody")) and custody[0] in ("left", "gone", "arriving"):
+                        continue  # another node of the fleet has it
                     known = (notes.get("fingerprints") or {}) if with_ports else {}
                     ports = {
                         n: PortSpec(n, object, None, policy, False, False, {}, at) for n, at in known.items() if at
