@@ -58,6 +58,8 @@ class Entry:
 
 def _entries(file: Path) -> dict[str, Json]:
     entries = {category: asdict(entry) for category, entry in read_file(file, dict[str, Entry]).items()}
+    if not entries:
+        raise ValueError(f"{file} holds no entry, so no finding could get a card")
     return {category: entry | {"version": fingerprint(entry)[:12]} for category, entry in entries.items()}
 
 

@@ -91,3 +91,9 @@ def test_a_broken_playbook_is_refused_at_load_with_its_line(configure):
 def test_a_second_side_effect_is_refused(configure):
     with pytest.raises(ConfError, match="side effects must be card_sink"):
         load(configure({"simulator": {"type": "http", "url": "http://127.0.0.1:9/", "side_effect": True}}))
+
+
+def test_an_empty_playbook_is_refused(configure):
+    (configure() / "playbook.yaml").write_text("")
+    with pytest.raises(ConfError, match="holds no entry"):
+        load(configure())
