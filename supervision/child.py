@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import suppress
+from pathlib import Path
 
 from attrs import Factory, define
 
@@ -31,8 +32,11 @@ class Child:
     witness: Witness | None = None
 
     def kill(self) -> None:
+        """With the programs that its ports have started, which might otherwise send beside a later attempt."""
         if self.pidfd is not None:
             with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self.pidfd, signal.SIGSTOP)
+                _kill_descendants(self.pid)
                 signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
 
     def has_exited(self) -> bool:
@@ -41,3 +45,24 @@ class Child:
             return os.waitid(os.P_PIDFD, self.pidfd, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
         except ChildProcessError:  # Thespian has reaped it already
             return True
+
+
+def _kill_descendants(pid: int | None) -> None:
+    """Each is stopped before its children are listed, so that it starts no more.
+
+    A process group for each would be simpler, but the node is one group so that it dies with its launcher.
+    """
+    for child in _children_of(pid):
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(child, signal.SIGSTOP)
+            _kill_descendants(child)
+            os.kill(child, signal.SIGKILL)
+
+
+def _children_of(pid: int | None) -> list[int]:
+    found: list[int] = []
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError):
+                found += map(int, Path(f"/proc/{pid}/task/{thread}/children").read_text().split())
+    return found

@@ -7,7 +7,7 @@ from tests.harness.confs import write_conf
 from tests.harness.node import Node, is_alive, until
 
 MODULE = """
-    import ctypes, os, resource, time
+    import ctypes, os, resource, subprocess, time
     from recloser import PortActor, ok
 
     def act(port, call):
@@ -18,6 +18,8 @@ MODULE = """
             ctypes.string_at(0)
         if call.body == "exit":
             os._exit(0)
+        if call.body == "spawn":
+            subprocess.run(["sh", "-c", "setsid sleep 100 & echo $! > spawned; wait"], cwd=port.plant.conf_dir)
         if call.body == "loop":
             (port.plant.conf_dir / "looping").write_text(str(os.getpid()))
         while call.body == "loop":
@@ -93,6 +95,11 @@ def test_an_endless_loop_is_killed_at_the_deadline(node):
     assert call(node, "hasty", "loop")["reason"] == "timeout"
     until(lambda: has_ended(int((node.conf / "looping").read_text())))
     assert call(node, "hasty")["state"] == "terminal"
+
+
+def test_the_programs_that_a_port_started_are_killed_with_it(node):
+    assert call(node, "hasty", "spawn")["reason"] == "timeout"
+    until(lambda: has_ended(int((node.conf / "spawned").read_text())))
 
 
 def test_an_endless_loop_in_the_worker_is_interrupted(node):
