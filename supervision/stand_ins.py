@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any, TypeAlias
+from urllib.parse import urlsplit
 
 from attrs import define, evolve
 
-from recloser.actors.calls import Call, Result, ok
+from recloser.actors.calls import Call, Result, non_retryable, ok
 from recloser.actors.plant import PortSpec
 from recloser.ports.base import PortActor, settled
 
@@ -48,10 +49,10 @@ class StandIns:
         if _is_port_class(given) and not isinstance(spec.settings, given.Settings):
             with suppress(TypeError):  # its own defaults, if it has one for every setting
                 spec = evolve(spec, settings=given.Settings())
-        return evolve(spec, actor=self._actor(spec.name, given if _is_port_class(given) else spec.actor))
+        return evolve(spec, actor=self._actor(spec, given if _is_port_class(given) else spec.actor))
 
-    def _actor(self, name: str, real: Any) -> type:
-        stand_ins = self
+    def _actor(self, spec: PortSpec, real: Any) -> type:
+        stand_ins, name = self, spec.name
 
         class StandIn(real):  # type: ignore[misc]
             __started = False
@@ -64,10 +65,13 @@ class StandIns:
                 return super().stop() if self.__started else None
 
             async def handle(self, call: Call) -> Any:
-                stand_ins._calls.append(CallMade(name, evolve(call), round(self._loop.time() * 1000)))
+                stand_ins._calls.append(CallMade(name, evolve(call), round(asyncio.get_running_loop().time() * 1000)))
                 fakes = stand_ins._fakes()
                 if name in fakes and not _is_port_class(fakes[name]):
                     return await _reply(_next_of(fakes, name), call)
+                if real is spec.actor and _sends_elsewhere(spec):
+                    why = f"port {name} is a side effect on another machine, so a test must give it a fake in `ports`"
+                    return non_retryable("not_faked", why)
                 stand_ins._real_calls += 1
                 try:
                     async with self.__turn:
@@ -79,6 +83,11 @@ class StandIns:
                     stand_ins._real_calls -= 1
 
         return StandIn
+
+
+def _sends_elsewhere(spec: PortSpec) -> bool:
+    host = urlsplit(str(getattr(spec.settings, "url", ""))).hostname
+    return spec.side_effect and host not in (None, "localhost", "127.0.0.1", "::1")
 
 
 def _is_port_class(fake: Fake) -> bool:

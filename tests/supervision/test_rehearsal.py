@@ -1,4 +1,6 @@
 import asyncio
+import select
+import socket
 from unittest.mock import AsyncMock
 
 import pytest
@@ -71,3 +73,11 @@ def test_a_run_unpacks_into_its_case_and_calls_and_takes_no_real_time(folder):
 def test_a_fake_for_no_port_is_refused(folder):
     with pytest.raises(ValueError, match="did you mean `api`"):
         run_route(folder, "call", 1, {"apy": 1})
+
+
+def test_a_side_effect_with_no_fake_is_not_sent_to_another_host(conf):
+    with socket.create_server(("127.0.0.2", 0)) as receiver:
+        url = f"https://127.0.0.2:{receiver.getsockname()[1]}/"
+        folder = conf({"page": {"type": "http", "url": url, "side_effect": True}}, {"r": [{"to": "page"}]})
+        assert "not_faked" in repr(run_route(folder, "r", 1))
+        assert select.select([receiver], [], [], 0)[0] == []
