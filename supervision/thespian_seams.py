@@ -19,16 +19,22 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
+from recloser.supervision import logs
+
 # Read at import. Without the first, Thespian aims a socket at a public address to learn its own.
 os.environ["THESPIAN_BASE_IPADDR"] = "127.0.0.1"
 os.environ["THESPIAN_MAX_PENDING_TRANSMITS"] = "100000"
 
-from thespian.actors import Actor, ActorAddress, ActorExitRequest, ActorSystem, ChildActorExited
-from thespian.system import simpleSystemBase, systemBase, utilis
-from thespian.system.admin import convention
-from thespian.system.transport import IPBase, ReceiveEnvelope, TCPTransport, TransmitIntent, streamBuffer
-
-from recloser.supervision import logs
+# At import it also looks up this machine's names, which stalls where DNS is slow.
+_host_names = {name: getattr(socket, name) for name in ("gethostname", "getfqdn")}
+vars(socket).update(dict.fromkeys(_host_names, lambda: "127.0.0.1"))
+try:
+    from thespian.actors import Actor, ActorAddress, ActorExitRequest, ActorSystem, ChildActorExited
+    from thespian.system import simpleSystemBase, systemBase, utilis
+    from thespian.system.admin import convention
+    from thespian.system.transport import IPBase, ReceiveEnvelope, TCPTransport, TransmitIntent, streamBuffer
+finally:
+    vars(socket).update(_host_names)
 
 LOOPBACK = "127.0.0.1"
 MAX_FRAME_BYTES = 1 << 20
@@ -153,7 +159,9 @@ def _join(fleet: Convention) -> Callable[[bytes], object]:
         return streamBuffer.toSendBuffer((transport.myAddress, intent.message), seal)
 
     _tcp.TCPTransport.__init__, _tcp.TCPTransport.serializer = made, serialize
-    convention.CONVENTION_REREGISTRATION_PERIOD = timedelta(seconds=2)  # in place of seven minutes
+    convention.CONVENTION_REREGISTRATION_PERIOD = timedelta(seconds=1)  # in place of seven minutes
+    # A member that has counted three misses gives its leader up, and may never call it again.
+    convention.LocalConventionState._setupConventionCBError = lambda *_: None
     IPBase.thisSystem.add_local_addr(fleet.host)
     return sealer.open
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import pickle
 import socket
 import sys
 import threading
@@ -12,17 +13,20 @@ from pathlib import Path
 
 import psutil
 
-datagram_targets = []
+datagram_targets, looked_up = [], set()
 
 
-def refuse_datagrams(event, arguments):
-    """If the seam has moved, Thespian aims a socket at a public address. This stops it first."""
+def keep_to_loopback(event, arguments):
+    """If the seam has moved, Thespian aims a socket at a public address, or asks DNS. This stops it first."""
     if event == "socket.connect" and arguments[0].type == socket.SOCK_DGRAM and arguments[1][0] != "127.0.0.1":
         datagram_targets.append(arguments[1])
         raise OSError("not on loopback")
+    if event in ("socket.gethostbyaddr", "socket.getaddrinfo") and arguments[0] not in (None, "127.0.0.1"):
+        looked_up.add(arguments[0])
+        raise OSError("not on loopback")
 
 
-sys.addaudithook(refuse_datagrams)
+sys.addaudithook(keep_to_loopback)
 
 from recloser.supervision import thespian_seams as seams  # noqa: E402  # isort: skip
 from thespian.system import utilis  # noqa: E402
@@ -40,6 +44,32 @@ def dialled(pid, endpoint):
     return any(c.raddr and c.raddr.port == endpoint[1] for c in psutil.Process(pid).net_connections())
 
 
+class Sealer:
+    """Notes what it is told, and hides nothing."""
+
+    def listen_at(self, endpoint):
+        self.endpoint, self.targets, self.opened = endpoint, set(), False
+
+    def seal(self, message, target):
+        self.targets.add(target)
+        return pickle.dumps(message)
+
+    def open(self, frame):
+        self.opened = True
+        return pickle.loads(frame)
+
+    def told(self, child):
+        return {"listens_at": self.endpoint, "sealed_for_child": child in self.targets, "opened": self.opened}
+
+
+SEALER = Sealer() if "fleet" in sys.argv[2:] else None
+
+
+def convention():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return seams.Convention("127.0.0.1", free.getsockname(), True, SEALER)
+
+
 class Child(seams.NewbornActor):
     def __init__(self, requirements):
         self.seen = {"inherited": requirements["value"](), "child_pid": os.getpid()}
@@ -52,7 +82,7 @@ class Child(seams.NewbornActor):
             self.seen["root_loggers"] = before, type(logging.getLogger()).__name__
             seams.share_thread(loop := asyncio.new_event_loop())
             loop.call_soon(lambda: self.seen.update(loop_ran_on=threading.current_thread().name))
-            self.send(sender, "here")
+            loop.call_later(0.01, seams.transmit, self, sender, "here", lambda _: None)
         elif message == "report":
             self.send(sender, self.seen)
 
@@ -66,9 +96,15 @@ class Parent(seams.NewbornActor):
             self.child = seams.endpoint_of(sender)
             self.tell(self.child, "report", "acknowledged")
         elif isinstance(message, dict):
-            self.seen |= message
+            self.seen |= message | {"sealer": SEALER and SEALER.told(self.child)}
             self.seen["parent_dialled_child"] = dialled(os.getpid(), self.child)
             self.seen["child_dialled_parent"] = dialled(message["child_pid"], self.seen["endpoint"])
+            self.tell(self.child, "again", "acknowledged_again")
+            self.seen["sent_at_once"] = [
+                intent.stage == self._myRef.transport._XMITStepWaitForAck
+                for intent in self._myRef.transport._transmitIntents.values()
+                if intent.message == "again"
+            ]
             self.deaf = socket.socket()
             self.deaf.bind(("127.0.0.1", 0))
             TransmitIntent.retry = lambda *_, **__: False  # or it would try for minutes
@@ -86,7 +122,7 @@ class Parent(seams.NewbornActor):
 
 def main(folder):
     logs.Formatter.scrubber = Scrubber(["planted-secret"])
-    system = seams.start_system(folder / "own.log")
+    system = seams.start_system(folder / "own.log", SEALER and convention())
     try:
         seen = system.ask(system.createActor(Parent), "probe", 60)
         utilis.thesplog("key %s", "planted-secret\x1b", level=logging.ERROR)
@@ -98,7 +134,7 @@ def main(folder):
     base.transport.close, system._systemBase = close, base
     seams.detach(system)
     seen |= {"launcher_listeners": [before, len(listeners())], "datagram_targets": datagram_targets}
-    print(json.dumps(seen | {"pending_cap": asyncTransportBase.MAX_PENDING_TRANSMITS}))
+    print(json.dumps(seen | {"looked_up": sorted(looked_up), "pending_cap": asyncTransportBase.MAX_PENDING_TRANSMITS}))
 
 
 if __name__ == "__main__":

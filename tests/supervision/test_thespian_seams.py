@@ -22,14 +22,19 @@ from tests.harness.node import Node
 PROBE = Path(__file__).with_name("seam_probe.py")
 
 
-@pytest.fixture(scope="module")
-def probed(tmp_path_factory):
+def probe(folder, *arguments):
     """What real process actors saw. They run in a program of their own, since the seams change a whole process."""
-    folder = tmp_path_factory.mktemp("seams")
     env = {name: value for name, value in os.environ.items() if not name.startswith("THESP")} | {"TMPDIR": str(folder)}
-    done = subprocess.run([sys.executable, PROBE, folder], env=env, capture_output=True, text=True, timeout=100)
+    done = subprocess.run(
+        [sys.executable, PROBE, folder, *arguments], env=env, capture_output=True, text=True, timeout=100
+    )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout) | {"folder": folder}
+
+
+@pytest.fixture(scope="module")
+def probed(tmp_path_factory):
+    return probe(tmp_path_factory.mktemp("seams"))
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +98,38 @@ def test_thespian_takes_its_address_and_its_cap_on_sends_from_the_environment(pr
     assert probed["pending_cap"] == 100_000
 
 
+def test_no_name_is_looked_up_and_the_socket_module_is_left_as_it_was(probed):
+    assert probed["looked_up"] == []
+    assert (socket.gethostname(), socket.getfqdn.__module__) == (os.uname().nodename, "socket")
+
+
+def test_a_frame_on_an_open_socket_awaits_its_acknowledgement_with_no_turn_between(probed):
+    assert probed["sent_at_once"] == [True]
+
+
+def test_the_first_read_takes_a_whole_frame_and_no_second_one():
+    frame, buffer = framed(b"x" * 1000), seams._BoundedBuffer(bytes)
+    buffer.addMore(frame[: buffer.remainingAmount()])
+    assert buffer.isDone() and buffer.completed()[0] == b"x" * 1000
+    with pytest.raises(ValueError, match="before the last"):
+        seams._BoundedBuffer(bytes).addMore(frame * 2)
+    assert "remainingSize" in seams._tcp.TCPTransport._handleReadableIncoming.__code__.co_names
+    assert "remainingAmount" in seams._tcp.TCPIncoming_Common.remainingSize.__code__.co_names
+
+
+def test_in_a_convention_each_frame_is_sealed_for_its_receiver_and_opened_by_it(tmp_path):
+    seen = probe(tmp_path, "fleet")
+    assert seen["acknowledged"] is True
+    assert seen["sealer"] == {"listens_at": seen["endpoint"], "sealed_for_child": True, "opened": True}
+
+
+def test_the_conventions_period_and_its_count_of_misses_are_read_from_where_they_are_set():
+    assert "_setupConventionCBError" in seams.convention.LocalConventionState.setup_convention.__code__.co_names
+    assert (
+        "CONVENTION_REREGISTRATION_PERIOD" in seams.convention.LocalConventionState.setup_convention.__code__.co_names
+    )
+
+
 def test_an_actor_listens_on_loopback_only(probed):
     assert set(probed["listens_on"]) == {"127.0.0.1"}
 
@@ -123,6 +160,7 @@ def test_a_child_gets_the_ordinary_root_logger_back(probed):
 
 
 def test_the_asyncio_loop_runs_on_the_transports_thread(probed):
+    """The probe gets this far only if a timer of the loop fires while Thespian sleeps, and its send wakes Thespian."""
     assert probed["loop_ran_on"] == "MainThread"
 
 
