@@ -11,6 +11,9 @@ BACKLOG_MS = 60_000
 _GRAVITY = (
     "stopped",
     "process_down",
+    "node_away",
+    "not_joined",
+    "custody",
     "store_down",
     "held_down",
     "parked",
@@ -21,6 +24,11 @@ _GRAVITY = (
     "outage",
     "backlog",
 )
+_FLEET_ADVICE = {
+    "node_away": "Start that node, or mend its link. It rejoins by itself. To see its plants",
+    "not_joined": "Start the leader, or mend this node's options and start it again. To see whom it hears",
+    "custody": "To see which node owns each plant",
+}
 
 
 class _Sign(NamedTuple):
@@ -81,7 +89,8 @@ def _node_signs(processes: list[Json], alerts: list[Json]) -> Iterator[_Sign]:
     paths = {row["path"] for row in processes}
     for alert in alerts:  # the plants and the processes tell of the rest themselves
         if alert["active"] and alert["kind"] != "store_down" and f"node/{alert['subject']}" not in paths:
-            yield _to_dismiss(alert)
+            advice = _FLEET_ADVICE.get(kind := alert["kind"], "")
+            yield _Sign(kind, alert["subject"], alert["message"], advice, "nodes") if advice else _to_dismiss(alert)
 
 
 def _plant_signs(plant: Json) -> Iterator[_Sign]:

@@ -128,6 +128,8 @@ class Gossip:
     node: str
     leads: bool
     ready: bool
+    losses: int
+    """How often it has given up on frames to the receiver. Replies may have been among them."""
     others: list[Json]
     """The endpoints of the gateways that it hears."""
     version: bytes

@@ -44,6 +44,15 @@ class Janitor:
 
     async def prune(self, plant_id: str, older_than_ms: int | None, within_s: float = math.inf) -> dict[str, Json]:
         """With no age, the plant's own `retention_ms` applies. With neither, nothing goes."""
+        async with self._turns[plant_id]:
+            return await self._prune(plant_id, older_than_ms, within_s)
+
+    async def forget(self, plant_id: str) -> None:
+        """For a plant that has stopped. When this returns, nothing more of it is deleted."""
+        async with self._turns[plant_id]:
+            self._pruners.pop(plant_id, None)
+
+    async def _prune(self, plant_id: str, older_than_ms: int | None, within_s: float) -> dict[str, Json]:
         if (plant := self._plants.get(plant_id)) is None:
             raise Refusal(404, "unknown_plant", f"unknown plant `{plant_id}`")
         age_ms = plant.conf.options.retention_ms if older_than_ms is None else older_than_ms
@@ -56,9 +65,8 @@ class Janitor:
             "unfinished": False,
         }
         try:
-            async with self._turns[plant_id]:
-                pruner = self._pruners.setdefault(plant_id, Pruner(plant))
-                return done if age_ms is None else done | await pruner.prune(age_ms, within_s)
+            pruner = self._pruners.setdefault(plant_id, Pruner(plant))
+            return done if age_ms is None else done | await pruner.prune(age_ms, within_s)
         except StoreDown:
             raise store_down() from None
         except Damaged as error:

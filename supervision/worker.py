@@ -45,8 +45,8 @@ class Worker(LoopProcess):
             shard.on_change = partial(self._store_changed, number)
             self._store_changed(number)  # an earlier worker may have left its alert standing
         self.reconfigure()
-        self._janitor = Janitor(self.estate.plants)
-        self.spawn(self._janitor.keep_tidy())
+        self.janitor = Janitor(self.estate.plants)
+        self.spawn(self.janitor.keep_tidy())
         await asyncio.sleep(0)
 
     def reconfigure(self) -> None:
@@ -76,7 +76,7 @@ class Worker(LoopProcess):
             self.in_hand += 1
             ask = Ask(envelope.operation, envelope.arguments, partial(self._respond, peer, envelope.id))
             if envelope.operation == "prune":
-                self.spawn(self._janitor.answer(envelope.plant_id, ask))
+                self.spawn(self.janitor.answer(envelope.plant_id, ask))
             elif envelope.plant_id:
                 self.estate.take(envelope.plant_id, ask)
             else:

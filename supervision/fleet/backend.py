@@ -79,9 +79,12 @@ class FleetBackend(Backend):
         return value_of(reply)
 
     def is_elsewhere(self, plant_id: str) -> bool:
-        if (claim := self._directory.claims.get(plant_id)) and not self.reaches(claim.node):
-            raise _away(plant_id, claim.node)
-        return bool(claim and claim.node != self._me)
+        return plant_id in self._directory.claims and self._directory.claims[plant_id].node != self._me
+
+    def require_owners(self, plants: list[str] | None) -> None:
+        for plant_id in self._directory.claims if plants is None else plants:
+            if (claim := self._directory.claims.get(plant_id)) and not self.reaches(claim.node):
+                raise _away(plant_id, claim.node)
 
     async def send_files(self, node: str, plant_id: str, paths: list[Path], epoch: int | None = None) -> None:
         parcels = files.parcels(self._process.boot.folder.path, iter(paths))

@@ -1,5 +1,6 @@
 """What one node knows of the others, and of where each plant is."""
 
+import asyncio
 from contextlib import suppress
 
 from attrs import define
@@ -20,6 +21,8 @@ class Member:
     leads: bool = False
     silent_beats: int = SILENT_BEATS
     ready: bool = False
+    losses_to: int = 0
+    losses_from: int = 0
     version: bytes = b""
     """Of what it knows. While that differs from ours, our heartbeats carry everything."""
 
@@ -38,6 +41,8 @@ class Directory:
         self.claims = {plant_id: Claim(*claim) for plant_id, claim in claims.items()}
         self._changed = True
         self._version = b""
+        self.news = asyncio.Event()
+        """Set it to have the other nodes told."""
 
     def meet(self, name: str, endpoint: Endpoint, leads: bool) -> Member:
         if (member := self.members.get(name)) is None or (member.endpoint, member.leads) != (endpoint, leads):

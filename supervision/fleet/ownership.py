@@ -25,6 +25,14 @@ class Custody(NamedTuple):
     epoch: int = 0
     to: str = ""
     """While `leaving`, and once `left`, the receiving node."""
+    offered: int = 0
+    """The epoch of the latest move, even if it broke off. None is offered twice, so a stale copy is never adopted."""
+
+    def leaving_for(self, node: str) -> "Custody":
+        return Custody("leaving", self.epoch, node, max(self.epoch, self.offered) + 1)
+
+    def left(self) -> "Custody":
+        return Custody("left", self.offered, self.to)
 
 
 def claim_of(custody: Custody, me: str) -> Claim | None:
@@ -41,11 +49,11 @@ def next_custody(custody: Custody, claim: Claim | None, me: str, *, may_start: b
             return Custody("owned", AFRESH)
         case "unclaimed":
             return next_custody(Custody("owned", WITH_DATA), claim, me, may_start=may_start)
-        case "leaving":  # the move broke off, and its epoch is spent so that the copy can never be adopted
-            return next_custody(Custody("owned", custody.epoch + 1), claim, me, may_start=may_start)
+        case "leaving":  # the move broke off, or this is a backup from the midst of one that went on to its end
+            return next_custody(custody._replace(state="owned", to=""), claim, me, may_start=may_start)
         case "owned" if claim and claim > (custody.epoch, me):
             # A claim in our own name is from a later life of this folder: it was restored from a backup.
-            return Custody("owned", claim.epoch) if claim.node == me else Custody("ousted", custody.epoch)
+            return custody._replace(epoch=claim.epoch) if claim.node == me else Custody("ousted", custody.epoch)
         case "arrived" if claim == (custody.epoch, me):
             return Custody("owned", custody.epoch)
     return custody
@@ -55,7 +63,7 @@ def trouble(custody: Custody, claim: Claim | None, me: str, named: str | None) -
     """What an operator must be told of, if anything."""
     if custody.state == "ousted" and claim:
         return f"node {me} holds data of this plant, but node {claim.node} owns it; the copy here is kept, and not run"
-    if custody.state in ("none", "gone") and claim and claim.node == me and claim.epoch > custody.epoch:
+    if custody.state != "owned" and claim and claim.node == me and claim.epoch > custody.epoch:
         return f"node {me} owns this plant, but its data folder does not hold it; restore the node's backup"
     if custody.state == "none" and claim and named == me:
         return f"its file names node {me}, but its data is on node {claim.node}; `plants move` brings it here"

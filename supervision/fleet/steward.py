@@ -27,15 +27,13 @@ class Steward:
     def __init__(
         self,
         process: LoopProcess,
-        me: str,
-        leads: bool,
         backend: FleetBackend,
         directory: Directory,
-        tell: Callable[[], None],
-        alert: Callable[[str, str | None], None],
+        alert: Callable[[str, str, str | None], None],
     ) -> None:
-        self._process, self._me, self._leads = process, me, leads
-        self._backend, self._directory, self._tell, self._alert = backend, directory, tell, alert
+        assert process.boot.fleet
+        self._process, self._me, self._leads = process, process.boot.fleet.node, process.boot.fleet.convention.leads
+        self._backend, self._directory, self._alert = backend, directory, alert
         self._moving: set[str] = set()
         self._troubled: dict[str, str | None] = {}
         self.stale = asyncio.Event()
@@ -48,7 +46,7 @@ class Steward:
         while True:
             self.stale.clear()
             settled = await self._look()
-            self._tell()
+            self._directory.news.set()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.stale.wait(), None if settled else LOOK_AGAIN_S)
 
@@ -77,13 +75,15 @@ class Steward:
         except Refusal:
             return False
         message = trouble(custody, claims.get(plant_id), self._me, conf.options.node if conf else None)
+        if self.knows_fleet and plant_id not in claims and named and named not in (self._me, *self._directory.members):
+            message = f"its file names node {named}, which has never joined; start that node, or mend the name"
         if self._troubled.get(plant_id, "") != message:
             self._troubled[plant_id] = message
-            self._alert(plant_id, message and f"plant {plant_id}: {message}")
+            self._alert("custody", plant_id, message and f"plant {plant_id}: {message}")
         return True
 
     async def _delete_once_adopted(self, plant_id: str, custody: Custody) -> bool:
-        self._tell()
+        self._directory.news.set()
         theirs = Custody(*await self._ask(custody.to, plant_id, "fleet_custody_of"))
         if theirs.epoch < custody.epoch or theirs.state == "arrived":
             return False
@@ -102,11 +102,12 @@ class Steward:
             if owned.state != "owned":
                 raise Refusal(409, "moving", f"plant {plant_id} is `{owned.state}` on node {self._me}; try again")
             records = await self._hand_over(plant_id, owned, to)
-        except Refusal as refusal:
-            if refusal.status == 503:
-                detail = f"the move broke off, and one node still has all of plant {plant_id}; `nodes` shows which"
-                raise Refusal(503, "move_broken", detail) from None
-            raise
+        except (Refusal, OSError) as error:
+            if isinstance(error, Refusal) and error.status != 503:
+                raise
+            log.warning("a move broke off: %s", error, extra={"plant_id": plant_id})
+            detail = f"the move broke off, and one node still has all of plant {plant_id}; `nodes` shows which"
+            raise Refusal(503, "move_broken", detail) from None
         finally:
             self._moving.remove(plant_id)
             self.stale.set()
@@ -114,7 +115,8 @@ class Steward:
         return {"plant_id": plant_id, "node": to, "before": self._me, "records": records}
 
     async def _hand_over(self, plant_id: str, owned: Custody, to: str) -> int:
-        leaving = await self._change(self._me, plant_id, owned, Custody("leaving", epoch := owned.epoch + 1, to))
+        leaving = await self._change(self._me, plant_id, owned, owned.leaving_for(to))
+        epoch = leaving.offered
         reach("move.after_stopping")
         await self._ask(to, plant_id, "fleet_expect", epoch=epoch)
         after, count = b"", 0
@@ -131,7 +133,7 @@ class Steward:
         await self._backend.send_files(to, plant_id, paths, epoch)
         await self._change(to, plant_id, Custody("arriving", epoch), Custody("arrived", epoch))
         reach("move.before_handing_over")
-        await self._change(self._me, plant_id, leaving, leaving._replace(state="left"))
+        await self._change(self._me, plant_id, leaving, leaving.left())
         reach("move.after_handing_over")
         return count
 

@@ -73,7 +73,7 @@ class FleetWorker(Worker):
 
     def _expect(self, plant_id: str, custody: Json) -> None:
         """Fences a step of a move that has been overtaken, or that was asked for twice."""
-        if (found := self._custody(plant_id)) != tuple(custody):
+        if (found := self._custody(plant_id)) != Custody(*custody):
             raise Refusal(409, "custody_changed", f"plant {plant_id} is `{found.state}` on this node")
 
     async def _fleet_custody(self, _: str) -> Json:
@@ -93,6 +93,7 @@ class FleetWorker(Worker):
             self.run_plant(plant_id)
         else:
             await self.estate.stop(plant_id, self.conf.registry.supervision.drain_ms)
+            await self.janitor.forget(plant_id)
 
     async def _fleet_export(self, plant_id: str, custody: Json, after: bytes) -> bytes:
         self._expect(plant_id, custody)

@@ -19,7 +19,20 @@ from recloser.ports.store.folder import CONTROL
 from recloser.supervision import thespian_seams
 from recloser.supervision.conf.sources import NAME
 from recloser.supervision.frames import Announce, Drain, Response, Roster
-from recloser.supervision.gateway import admin, cases, console, fleet, intake, metrics, openapi, storage, tokens
+from recloser.supervision.gateway import (
+    admin,
+    alerts,
+    cases,
+    console,
+    fleet,
+    health,
+    intake,
+    metrics,
+    openapi,
+    plants,
+    storage,
+    tokens,
+)
 from recloser.supervision.gateway.access import NOBODY, Access
 from recloser.supervision.gateway.backend import Backend
 from recloser.supervision.gateway.connections import Connection, Server
@@ -30,7 +43,7 @@ from recloser.supervision.process import LoopProcess
 
 log = logging.getLogger("recloser")
 
-HANDLERS = intake, cases, admin, fleet, tokens, storage, metrics, console, openapi
+HANDLERS = intake, cases, health, admin, plants, alerts, fleet, tokens, storage, metrics, console, openapi
 """Importing these fills the route table."""
 CONTROL_MAP_BYTES = 16 << 30
 BATCHES_AT_ONCE = 4
@@ -40,17 +53,22 @@ BATCHES_AT_ONCE = 4
 class Gateway(LoopProcess):
     async def start(self) -> None:
         boot = self.boot
-        self.control = Control(boot.folder.own(CONTROL, Committer(), CONTROL_MAP_BYTES), boot.clock)
-        self.backend = self.new_backend()
-        self.access = Access(boot.folder.path, self.control.store, boot.clock)
-        self.shares = Shares(self.loop)
-        self.batch_turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(BATCHES_AT_ONCE))
+        self.prepare()
         self._server = Server(self._handle, lambda: self.conf.registry.gateway)
         self.spawn(self._server.sweep())
         handshake_s = self.conf.registry.gateway.stall_ms / 1000 if boot.tls else None
         await self.loop.create_server(
             self._server, sock=boot.listener, backlog=4096, ssl=boot.tls, ssl_handshake_timeout=handshake_s
         )
+
+    def prepare(self) -> None:
+        """Makes what the handlers use, before any request or envelope can come."""
+        boot = self.boot
+        self.control = Control(boot.folder.own(CONTROL, Committer(), CONTROL_MAP_BYTES), boot.clock)
+        self.backend = self.new_backend()
+        self.access = Access(boot.folder.path, self.control.store, boot.clock)
+        self.shares = Shares(self.loop)
+        self.batch_turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(BATCHES_AT_ONCE))
 
     def new_backend(self) -> Backend:
         return Backend(self)

@@ -103,8 +103,11 @@ class Backend:
         raise Refusal(404, "unknown_node", "this node is not part of a fleet")
 
     def is_elsewhere(self, plant_id: str) -> bool:
-        """Whether another node owns the plant. Refuses if that node is away."""
+        """Whether another node owns the plant."""
         return False
+
+    def require_owners(self, plants: list[str] | None) -> None:
+        """Refuses if a node that owns one of these plants, or with None any plant, is away."""
 
     def _request(self, peer: Endpoint, plant_id: str, operation: str, arguments: Json) -> "asyncio.Future[Reply]":
         request_id, reply = next(self._ids), self._process.loop.create_future()

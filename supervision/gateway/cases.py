@@ -10,6 +10,7 @@ from recloser.actors.envelopes import Refusal
 from recloser.actors.mistakes import unknown
 from recloser.actors.values import Json, encode
 from recloser.supervision.gateway.routing import Visit, endpoint, json_reply, respond
+from recloser.supervision.gateway.surveys import survey
 
 _CASE_ID = re.compile(r"[0-9a-f]{32}")
 MAX_PAGE = 1000
@@ -76,14 +77,51 @@ async def look_up_cases(visit: Visit) -> web.Response:
 )
 async def list_cases(visit: Visit) -> web.Response:
     """A page of cases, newest first, without their bodies. Filter by `state`, `reason` or `route`."""
+    return respond(*await visit.gateway.backend.ask(visit.path["plant"], "cases", _page_query(visit)))
+
+
+def _page_query(visit: Visit) -> dict[str, Json]:
     query, states = visit.request.query, (*STATES, "parked")
     filters = {name: query.get(name) or None for name in ("state", "reason", "route", "cursor")}
     if filters["state"] and filters["state"] not in states:
         raise Refusal(400, "bad_query", unknown("state", filters["state"], states))
     if filters["cursor"] and not _CASE_ID.fullmatch(filters["cursor"]):
         raise Refusal(400, "bad_query", "`cursor` must be the `next` of an earlier page")
-    limit = max(1, int(visit.number("limit", 100, MAX_PAGE)))
-    return respond(*await visit.gateway.backend.ask(visit.path["plant"], "cases", {**filters, "limit": limit}))
+    return {**filters, "limit": max(1, int(visit.number("limit", 100, MAX_PAGE)))}
+
+
+@endpoint("GET", "/v1/cases", "read", query=("plant", "state", "reason", "route", "outage", "cursor", "limit"))
+async def list_all_cases(visit: Visit) -> web.Response:
+    """A page of every plant's cases, newest first. Filter by `plant`, `state`, `reason`, `route` or `outage`."""
+    filters = _page_query(visit)
+    limit = filters["limit"]
+    outage = visit.request.query.get("outage", "").lower() == "true"
+    pages = await survey(visit, "newest_cases", outage=outage, **filters)
+    floor = max((page["next"] or "" for page in pages), default="")  # below it, some worker has not looked yet
+    cases = [case for page in pages for case in page["cases"] if case["case_id"] >= floor]
+    cases.sort(key=lambda case: case["case_id"], reverse=True)
+    following = cases[limit - 1]["case_id"] if len(cases) > limit else floor
+    return json_reply({"cases": cases[:limit], "next": following or None})
+
+
+@endpoint("GET", "/v1/cases/{case_id}", "read", query=("plant",))
+async def show_case(visit: Visit) -> web.Response:
+    """A case of any plant, with its `timeline` and `why` it is where it is."""
+    case_id = checked_id(visit.path["case_id"])
+    answers = await visit.gateway.backend.ask_all("stories", plants=visit.plants, case_id=case_id)
+    if None in answers and not any(answers):
+        answers = await survey(visit, "stories", case_id=case_id)
+    if not any(answers):
+        visit.gateway.backend.require_owners(visit.plants)
+        raise Refusal(404, "unknown_case", f"there is no case {case_id}")
+    return json_reply(next(filter(None, answers))[0])
+
+
+@endpoint("GET", "/v1/plants/{plant}/cases/{case_id}/recording", "read")
+async def get_recording(visit: Visit) -> web.Response:
+    """What `cases replay` needs: the case's input, its journal, and the route and settings that it ran with."""
+    arguments = {"case_id": checked_id(visit.path["case_id"])}
+    return respond(*await visit.gateway.backend.ask(visit.path["plant"], "recording", arguments))
 
 
 @endpoint("GET", "/v1/plants/{plant}/cases/{case_id}/journal", "read")

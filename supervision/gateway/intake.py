@@ -88,8 +88,9 @@ def _target(visit: Visit, route: str) -> _Target:
     conf = visit.gateway.conf
     if (plant := conf.plants.get(plant_id := visit.path["plant"])) is None:
         raise Refusal(404, "unknown_plant", f"unknown plant `{plant_id}`: the conf has no plants/{plant_id}.yaml")
-    if route not in conf.routes:
-        raise Refusal(404, "unknown_route", unknown("route", route[:80], conf.routes))
+    if route not in conf.routes or conf.routes[route].internal:
+        offered = (name for name, known in conf.routes.items() if not known.internal)
+        raise Refusal(404, "unknown_route", unknown("route", route[:80], offered))
     if visit.gateway.backend.closing:
         raise Refusal(503, "draining", "the node is shutting down")
     return _Target(visit, plant, conf.routes[route], _headers(visit, plant), visit.wait_s)

@@ -11,8 +11,8 @@ from prometheus_client.registry import Collector
 
 from recloser.actors.cases import STATES
 from recloser.actors.values import Json
-from recloser.supervision.gateway.admin import known_plants, overview, own_alerts
 from recloser.supervision.gateway.routing import Visit, endpoint
+from recloser.supervision.gateway.surveys import known_plants, overview, own_alerts
 
 UNITS_PER_PORT = 8
 """A port's own code names the units of its usage, so their number is capped."""

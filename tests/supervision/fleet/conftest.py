@@ -43,7 +43,12 @@ ROUTES = {
 
 def fleet_in(folder):
     ports = {"sink": {"type": "own:Sink", "side_effect": True}}
-    with Fleet(write_conf(folder / "conf", ports, ROUTES, PLANTS, {"own.py": PORTS}), folder) as fleet:
+    with Fleet(
+        write_conf(
+            folder / "conf", ports, ROUTES, PLANTS, {"own.py": PORTS}, supervision={"heartbeat_timeout_ms": 30_000}
+        ),
+        folder,
+    ) as fleet:
         yield fleet
     for node in fleet.nodes.values():
         print(node.log[-6000:])

@@ -1,14 +1,22 @@
 """Three nodes as one. With $RECLOSER_TEST_NAMESPACES each is in its own network namespace; docs/fleet.md says how."""
 
 import json
+import os
 import shutil
+import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
+from recloser.supervision.fleet.sealing import SealedPickle
+from recloser.supervision.frames import Outbox, Request
+from recloser.supervision.thespian_seams import address_of
+from tests.harness.commands import ask, recloser
 from tests.harness.fleet import IN_NAMESPACES, KEY, NAMES, Fleet
 from tests.harness.node import cli, until
 
@@ -78,11 +86,55 @@ def test_the_others_go_on_when_a_node_is_killed_and_it_rejoins(fleet, lost):
     fleet[lost].kill()
     serves_its_own_and_refuses(fleet, set(NAMES) - {lost}, [lost], 1)
     until(lambda: any(alert["kind"] == "node_away" and alert["active"] for alert in fleet["b"].get("/v1/alerts")))
+    assert [(found["kind"], found["command"].split()[1]) for found in ask(fleet["b"], "status")["problems"]] == [
+        ("node_away", "nodes")
+    ]
+    assert fleet["b"].request("GET", f"/v1/cases/{'0' * 32}").json["code"] == "node_away"
 
     fleet.start(lost)
     fleet.await_whole(HOMES)
     serves_its_own_and_refuses(fleet, NAMES, [], 2)
     until(lambda: not any(alert["active"] for alert in fleet["b"].get("/v1/alerts")))
+
+
+def test_a_reply_that_was_given_up_on_while_its_asker_stalled_is_asked_for_again(fleet):
+    a, b = fleet["a"], fleet["b"]
+    b.post("/v1/plants/beta/pause")
+    gateway = a.actor("node/gateway")["pid"]
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(send, a, "beta", 1)
+        until(lambda: b.get("/v1/plants/beta/cases")["cases"])
+        os.kill(gateway, signal.SIGSTOP)
+        until(lambda: fleet.states("b")["a"] == "away")
+        b.post("/v1/plants/beta/resume")
+        until(lambda: "node a does not answer" in b.log)
+        os.kill(gateway, signal.SIGCONT)
+        assert reply.result().json["body"] == {"n": 1, "node": "b"}
+
+
+def test_a_plant_whose_node_never_joined_is_told_of_and_any_node_clears_the_alert(empty_fleet):
+    a, b = map(empty_fleet.start, "ab")
+    until(
+        lambda: (
+            sum(
+                "node c, which has never joined" in alert["message"] for alert in a.get("/v1/alerts") if alert["active"]
+            )
+            == 2
+        )
+    )
+    recloser(b, "alerts", "--clear", "--kind", "custody")
+    assert not any(alert["active"] for alert in a.get("/v1/alerts"))
+
+
+def test_a_leader_that_comes_back_late_with_a_blank_folder_is_found_and_starts_nothing_afresh(fleet):
+    first = send(fleet["a"], "alpha", 1).json
+    fleet["a"].post("/v1/plants/alpha/move", {"node": "b"})
+    fleet["a"].kill()
+    shutil.rmtree(fleet["a"].data)
+    until(lambda: "node a does not answer" in fleet["b"].log)
+    fleet.start("a")
+    fleet.await_whole(HOMES)
+    assert send(fleet["a"], "alpha", 1).json["case_id"] == first["case_id"]
 
 
 def test_a_member_restarts_and_finds_the_other_while_the_leader_is_down(fleet):
@@ -117,6 +169,32 @@ def test_a_node_with_the_wrong_key_cannot_join(empty_fleet):
     assert (fleet.states("b"), fleet.owners("b")) == ({"b": "up"}, {})
 
 
+def listeners_of(node, path):
+    sockets = psutil.Process(node.actor(path)["pid"]).net_connections()
+    return {tuple(found.laddr) for found in sockets if found.status == psutil.CONN_LISTEN}
+
+
+@pytest.mark.skipif(IN_NAMESPACES, reason="the test is not on the nodes' network")
+def test_a_frame_that_is_sent_to_a_node_again_does_nothing(empty_fleet):
+    node, sealer = empty_fleet.start("a"), SealedPickle(KEY)
+    node.get("/v1/plants/alpha/cases")
+    (worker,) = listeners_of(node, "node/worker-0") - listeners_of(node, "node")
+
+    def order(paused):
+        outbox = Outbox()
+        outbox.envelopes.append(Request(1, "alpha", "pause", {"paused": paused}))
+        return sealer.seal((address_of(worker), outbox.next_frame()), worker)
+
+    def is_paused_after(frame):
+        with socket.create_connection(worker, timeout=20) as line, suppress(ConnectionError):
+            line.sendall(b"%d>%s" % (len(frame), frame))
+            line.recv(64)
+        return node.get("/v1/plants?plant=alpha")[0]["paused"]
+
+    pause = order(True)
+    assert [is_paused_after(frame) for frame in (pause, order(False), pause)] == [True, False, False]
+
+
 @needs_namespaces
 def test_a_capture_of_the_link_shows_no_payload(fleet):
     marker, captured = "a recipe that must stay private " * 300, []
@@ -144,9 +222,8 @@ def test_a_node_does_not_start_afresh_a_plant_whose_data_is_elsewhere_or_lost(fl
     fleet.await_whole(HOMES)
 
     def troubles():
-        return {
-            alert["subject"]: alert["message"] for alert in fleet["c"].get("/v1/alerts") if alert["kind"] == "custody"
-        }
+        active = (alert for alert in fleet["c"].get("/v1/alerts") if alert["active"])
+        return {alert["subject"]: alert["message"] for alert in active if alert["kind"] == "custody"}
 
     until(lambda: len(troubles()) == 2)
     assert "its data is on node b" in troubles()["beta"]

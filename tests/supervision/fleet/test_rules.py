@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recloser.supervision.fleet.ownership import Custody, claim_of, next_custody
+from recloser.supervision.fleet.ownership import Claim, Custody, claim_of, next_custody
 from recloser.supervision.fleet.sealing import FRESH_S, SealedPickle
 
 HERE, THERE = ("127.0.0.1", 1), ("127.0.0.1", 2)
@@ -46,6 +46,22 @@ def test_a_frame_is_not_good_again_after_a_restart_or_once_it_is_forgotten(seale
         sealer.open(frame)
 
 
+@pytest.mark.parametrize("step_s", [-3600, 3600])
+def test_a_step_of_the_wall_clock_refuses_other_nodes_frames_and_none_of_a_nodes_own(sealer, monkeypatch, step_s):
+    theirs, own = SealedPickle("one key").seal(1, HERE), sealer.seal(2, HERE)
+    monkeypatch.setattr(time, "time", lambda real=time.time: real() + step_s)
+    assert sealer.open(own) == 2
+    with pytest.raises(ValueError, match="clocks disagree"):
+        sealer.open(theirs)
+
+
+def test_a_backup_from_the_midst_of_a_move_does_not_take_the_plant_back():
+    leaving = Custody("owned", 1).leaving_for("a")
+    restored = next_custody(leaving, Claim(1, "b"), "b", may_start=True)
+    assert claim_of(restored, "b") < (taken := claim_of(leaving.left(), "b"))
+    assert next_custody(restored, taken, "b", may_start=True).state == "ousted"
+
+
 NODES = st.sampled_from("abc")
 
 
@@ -62,7 +78,8 @@ def test_in_any_order_of_moves_crashes_and_gossip_there_is_never_a_second_owner_
     claims, moves = dict.fromkeys("abc", claim_of(custody["a"], "a")), {}
 
     def move(giver, taker):
-        leaving = custody[giver] = Custody("leaving", epoch := custody[giver].epoch + 1, taker)
+        leaving = custody[giver] = custody[giver].leaving_for(taker)
+        epoch = leaving.offered
         yield
         if custody[taker].state in ("owned", "leaving") or custody[taker].epoch >= epoch:
             return
@@ -70,7 +87,7 @@ def test_in_any_order_of_moves_crashes_and_gossip_there_is_never_a_second_owner_
         yield
         custody[taker] = Custody("arrived", epoch)
         yield
-        custody[giver] = leaving._replace(state="left")
+        custody[giver] = leaving.left()
 
     def look(node):
         custody[node] = next_custody(custody[node], claims[node], node, may_start=True)
