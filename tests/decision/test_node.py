@@ -113,6 +113,13 @@ def test_a_card_whose_reply_is_lost_in_a_crash_is_resent_unchanged(configure, se
     assert len({(got.headers["Idempotency-Key"], got.data) for got in service.received}) == 1
 
 
+def test_the_plants_state_cannot_be_read_by_submitting_to_its_sub_route(configure, start_node):
+    node = start_node(configure(state={"readings": [reading(0.88)]}))
+    reply = node.request("POST", "/v1/plants/acme/routes/plant_state?wait=30", {}, token=node.new_token("submit"))
+    assert (reply.status, reply.json["code"]) == (404, "unknown_route")
+    assert "plant_state" not in [route["name"] for route in node.get("/v1/routes")]
+
+
 def test_a_rebuilt_node_has_the_playbook_of_the_last_reload(configure, start_node):
     node = start_node(configure())
     playbook = node.conf / "playbook.yaml"
