@@ -228,10 +228,8 @@ def test_nothing_is_sent_while_writes_fail_and_all_is_once_they_work(conf, servi
     node = start_node(conf(ports, {"r": [{"to": "work"}, {"to": "sink"}]}))
     worker = psutil.Process(node.actor("worker-0")["pid"])
     limits = worker.rlimit(resource.RLIMIT_FSIZE)
-    node.post("/v1/plants/acme/pause")
-    case = node.submit("r", [1])
     service.on("/work", lambda got: worker.rlimit(resource.RLIMIT_FSIZE, (0, limits[1])) or got.json)
-    node.request("POST", "/v1/plants/acme/resume")
+    case = node.submit("r", [1])
     until(lambda: node.request("GET", "/readyz").status == 503)
     assert node.request("POST", "/v1/plants/acme/routes/r", [2]).json["code"] == "store_down"
     assert (node.case(case)["state"], service.at("/sink")) == ("queued", [])
