@@ -21,7 +21,7 @@ _OPEN = "queued", "running", "retry_wait", "terminalizing"
 def _checked_id(_: click.Context, __: click.Parameter, given: Any) -> Any:
     for text in [given] if isinstance(given, str) else given or ():
         if not re.fullmatch(r"[0-9a-f]{32}", text):
-            raise click.BadParameter(f"{text!r} is not a case id, which is 32 hex digits")
+            raise click.BadParameter(f"{text!r} is not a case id, which is 32 hex digits; `cases list` shows them")
     return given
 
 
@@ -77,8 +77,7 @@ def list_cases(options: Common, limit: int, **filters: Any) -> None:
     if options.as_json:
         print_json(shown)
     elif shown:
-        cells = ([c["case_id"], c["plant_id"], c["route"], age(c["created_at"]), _state(c), _note(c)] for c in shown)
-        print_table(("case", "plant", "route", "age", "state", "why"), cells, squeeze_last=True)
+        print_table(("case", "plant", "route", "key", "age", "state", "why"), map(_cells, shown), squeeze_last=True)
     else:
         click.echo("No cases.")
     if len(rows) > len(shown):
@@ -89,9 +88,18 @@ def _state(case: Any) -> str:
     return "parked" if case["parked"] else str(case["state"])
 
 
-def _note(case: Any) -> list[str]:
+def _cells(case: Any) -> list[object]:
     why = filter(None, [case["decision"], case["reason"] or case["waiting"]])
-    return [*why, *case["degraded"], *["shadow"] * case["shadowed"]]
+    note = [*why, *case["degraded"], *["shadow"] * case["shadowed"]]
+    return [
+        case["case_id"],
+        case["plant_id"],
+        case["route"],
+        case["label"],
+        age(case["created_at"]),
+        _state(case),
+        note,
+    ]
 
 
 @cases.command()

@@ -44,7 +44,7 @@ def drill(
     """
     from recloser.supervision import drill
 
-    conf = options.load_conf()
+    conf = options.conf_with_plants()
     logs.Formatter.scrubber = conf.scrubber
     logs.install(logging.CRITICAL)
     name = chosen_route(name, conf.routes)
@@ -69,8 +69,6 @@ def drill(
 def _inputs(conf: "Conf", route: "Route", files: tuple[str, ...], plant: str | None) -> Iterator["Input"]:
     from recloser.supervision.drill import Input
 
-    if not conf.plants:
-        raise BadInput("the conf has no plant; add an empty file such as plants/acme.yaml")
     if route.takes_stream and not files:
         raise BadInput(f"route {route.name} reads a stream; give it one: recloser drill {route.name} FILE")
     fallback = known("plant", plant, conf.plants) if plant else next(iter(conf.plants))

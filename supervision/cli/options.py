@@ -57,6 +57,11 @@ class Common:
         except ConfError as error:
             raise BadInput(f"the conf in {self.conf or SAMPLE_CONF} is refused:\n{error}") from None
 
+    def conf_with_plants(self) -> "Conf":
+        if not (conf := self.load_conf()).plants:
+            raise BadInput("the conf has no plant; add an empty file such as plants/acme.yaml")
+        return conf
+
     def last_conf(self) -> Path | None:
         """The conf folder of the node that last ran on the data folder."""
         with suppress(OSError, ValueError, KeyError):

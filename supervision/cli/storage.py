@@ -57,6 +57,7 @@ def restore(options: Common, folder: Path) -> None:
         {"paused": paused},
         f"Restored to {options.data}, with {len(paused):,} plant(s) paused: later work may have been sent.",
         "Start the node, look at the unfinished cases, then run `recloser plants resume ID`.",
+        "A token that was revoked after the backup works again: check `recloser tokens list`.",
     )
 
 

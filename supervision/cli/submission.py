@@ -136,7 +136,7 @@ def wait(client: Client, rows: list[Row], timeout_s: float | None, interrupted: 
     total = sum(bool(row.case) for row in rows)
     began_s = progress_s = time.monotonic()
     columns = TextColumn("Running"), BarColumn(), MofNCompleteColumn()
-    with Progress(*columns, console=Console(stderr=True), auto_refresh=False, disable=not show) as progress:
+    with Progress(*columns, console=Console(stderr=True), auto_refresh=False, disable=not (show and total)) as progress:
         bar = progress.add_task("", total=total, completed=total - len(waiting))
         while waiting and not interrupted():
             now_s = time.monotonic()

@@ -65,7 +65,7 @@ def run(
     from recloser.supervision.cli import submission
     from recloser.supervision.cli.client import Client, admin_token
 
-    conf = options.load_conf()
+    conf = options.conf_with_plants()
     if not files and not any((SAMPLE_CONF / "plants" / f"{plant_id}.yaml").exists() for plant_id in conf.plants):
         raise BadInput("name a FILE of items, or `-` for standard input: the shipped samples are for other plants")
     files = files or sample_files()

@@ -139,3 +139,8 @@ def test_a_timeout_makes_submit_wait(start_node, folder, service):
     done = start_node(folder).cli("submit", "-", "--plant", "acme", "--timeout", 0, stdin="{}")
     assert done.returncode == 1
     assert "1 case(s) are not finished" in done.stderr
+
+
+def test_a_conf_with_no_plant_is_told_to_add_one(conf, tmp_path):
+    folder = conf(routes={"pass": [{"set_body": "body"}]}, plants=[])
+    assert "has no plant" in recloser(None, "run", "-", "--conf", folder, "--data", tmp_path / "data", expect=2).stderr
