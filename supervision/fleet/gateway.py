@@ -91,7 +91,7 @@ class FleetGateway(Gateway):
             if request.plant_id:
                 reply = await self.backend.ask_once(self._me, request.plant_id, request.operation, request.arguments)
             else:
-                reply = 200, encode(await getattr(self, f"_do_{request.operation}")(**request.arguments))
+                reply = 200, encode(await self._ask_node(self._me, request.operation, **request.arguments))
         except Refusal as refusal:
             reply = refusal.status, encode(refusal.problem)
         self.post(peer, Response(request.id, *reply))
@@ -114,6 +114,19 @@ class FleetGateway(Gateway):
     async def _do_move(self, plant_id: str, to: str) -> Json:
         return await self._steward.move(plant_id, to)
 
+    async def _do_start_afresh(self, plant_id: str) -> None:
+        await self._steward.start_afresh(plant_id)
+
+    async def start_afresh(self, plant_id: str) -> None:
+        if (claim := self._directory.claims.get(plant_id)) is None:
+            raise Refusal(404, "unknown_plant", unknown("plant", plant_id, self._directory.claims))
+        await self._ask_node(claim.node, "start_afresh", plant_id=plant_id)
+
+    async def _ask_node(self, node: str, question: str, /, **arguments: Json) -> Json:
+        if node == self._me:
+            return await getattr(self, f"_do_{question}")(**arguments)
+        return await self.backend.ask_gateway(node, question, **arguments)
+
     def nodes(self) -> list[dict[str, Json]]:
         return self._gossiper.nodes()
 
@@ -125,9 +138,5 @@ class FleetGateway(Gateway):
             return {"plant_id": plant_id, "node": to, "before": to, "records": 0}
         if not self.backend.reaches(to):
             raise Refusal(503, "node_away", f"node {to} is away")
-        moved: dict[str, Json] = (
-            await self.backend.ask_gateway(owner, "move", plant_id=plant_id, to=to)
-            if owner != self._me
-            else await self._do_move(plant_id, to)
-        )
+        moved: dict[str, Json] = await self._ask_node(owner, "move", plant_id=plant_id, to=to)
         return moved

@@ -59,12 +59,18 @@ def next_custody(custody: Custody, claim: Claim | None, me: str, *, may_start: b
     return custody
 
 
+def is_lost(custody: Custody, claim: Claim | None, me: str) -> bool:
+    """Whether the fleet holds this node to be the owner, though its folder does not have the plant."""
+    return custody.state != "owned" and claim is not None and claim.node == me and claim.epoch > custody.epoch
+
+
 def trouble(custody: Custody, claim: Claim | None, me: str, named: str | None) -> str | None:
     """What an operator must be told of, if anything."""
     if custody.state == "ousted" and claim:
         return f"node {me} holds data of this plant, but node {claim.node} owns it; the copy here is kept, and not run"
-    if custody.state != "owned" and claim and claim.node == me and claim.epoch > custody.epoch:
-        return f"node {me} owns this plant, but its data folder does not hold it; restore the node's backup"
+    if is_lost(custody, claim, me):
+        way_out = "restore the node's backup, or if there is none, use `plants start-afresh`"
+        return f"node {me} owns this plant, but its data folder does not hold it; {way_out}"
     if custody.state == "none" and claim and named == me:
         return f"its file names node {me}, but its data is on node {claim.node}; `plants move` brings it here"
     return None

@@ -13,7 +13,7 @@ from recloser.actors.values import Json
 from recloser.supervision.fleet import files
 from recloser.supervision.fleet.backend import FleetBackend
 from recloser.supervision.fleet.members import Directory
-from recloser.supervision.fleet.ownership import Custody, claim_of, next_custody, trouble
+from recloser.supervision.fleet.ownership import Custody, claim_of, is_lost, next_custody, trouble
 from recloser.supervision.gateway.backend import value_of
 from recloser.supervision.process import LoopProcess
 
@@ -91,6 +91,15 @@ class Steward:
         await self._ask(self._me, plant_id, "fleet_clear", custody=custody)
         await self._change(self._me, plant_id, custody, custody._replace(state="gone"))
         return True
+
+    async def start_afresh(self, plant_id: str) -> None:
+        custody = Custody(*await self._ask(self._me, plant_id, "fleet_custody_of"))
+        claim = self._directory.claims[plant_id]
+        if custody.state == "ousted" or not is_lost(custody, claim, self._me):
+            raise Refusal(409, "not_lost", f"node {self._me} still has the data of plant {plant_id}")
+        await self._ask(self._me, plant_id, "fleet_clear", custody=custody)
+        await self._change(self._me, plant_id, custody, Custody("owned", claim.epoch))
+        self.stale.set()
 
     async def move(self, plant_id: str, to: str) -> dict[str, Json]:
         """Until the giver has stored `left`, any failure leaves the plant with it. After that, the taker has it."""

@@ -34,7 +34,7 @@ from recloser.supervision.gateway import (
     tokens,
 )
 from recloser.supervision.gateway.access import NOBODY, Access
-from recloser.supervision.gateway.backend import Backend
+from recloser.supervision.gateway.backend import Backend, alone
 from recloser.supervision.gateway.connections import Connection, Server
 from recloser.supervision.gateway.control import Control
 from recloser.supervision.gateway.routing import ENDPOINTS, Endpoint, Visit, problem_reply
@@ -89,7 +89,10 @@ class Gateway(LoopProcess):
         return []
 
     async def move(self, plant_id: str, to: str) -> dict[str, Json]:
-        raise Refusal(404, "unknown_node", "this node is not part of a fleet; `serve --node` makes it one")
+        raise alone()
+
+    async def start_afresh(self, plant_id: str) -> None:
+        raise alone()
 
     def received(self, envelope: object, peer: thespian_seams.Endpoint) -> None:
         if type(envelope) is Response:

@@ -100,7 +100,7 @@ class Backend:
         return {}
 
     async def ask_gateway(self, node: str, question: str, /, **arguments: Json) -> Json:
-        raise Refusal(404, "unknown_node", "this node is not part of a fleet")
+        raise alone()
 
     def is_elsewhere(self, plant_id: str) -> bool:
         """Whether another node owns the plant."""
@@ -115,6 +115,10 @@ class Backend:
         self._process.in_hand = len(self._asked)
         self._process.post(peer, Request(request_id, plant_id, operation, arguments))
         return reply
+
+
+def alone() -> Refusal:
+    return Refusal(404, "unknown_node", "this node is not part of a fleet; `serve --node` makes it one")
 
 
 def value_of(reply: Reply) -> Json:

@@ -21,3 +21,12 @@ async def move_plant(visit: Visit) -> web.Response:
     moved = await visit.gateway.move(visit.path["plant"], node)
     await visit.audit("plants move", node, order, moved.pop("before"))
     return json_reply(moved)
+
+
+@endpoint("POST", "/v1/plants/{plant}/start-afresh", "admin")
+async def start_plant_afresh(visit: Visit) -> web.Response:
+    """Start a plant empty, on the node that owns it and has lost its data. It forgets which side effects it sent."""
+    order, plant_id = await visit.order(), visit.path["plant"]
+    await visit.gateway.start_afresh(plant_id)
+    await visit.audit("plants start-afresh", plant_id, order)
+    return json_reply({"plant_id": plant_id})

@@ -119,14 +119,15 @@ async def _any_shape(target: _Target) -> web.Response:
     visit, limits = target.visit, target.plant.limits
     visit.check_length("batch_bytes", limits.batch_bytes)
     data = await visit.read(SMALL_BYTES)
-    if len(data) <= SMALL_BYTES and is_one(data):
+    in_lines = "ndjson" in visit.request.headers.get("content-type", "")
+    if len(data) <= SMALL_BYTES and not in_lines and is_one(data):
         return await _one(target, data)
     results: list[Json] = []
     gathering = Gathering(visit)
     async with visit.gateway.batch_turns[visit.path["plant"]]:
         data = without_mark(await visit.body("batch_bytes", limits.batch_bytes, data))
         pieces = await _pieces(data, limits.item_bytes)
-        if (item := _lone_item(pieces, is_array(data))) is None:
+        if (item := None if in_lines and pieces else _lone_item(pieces, is_array(data))) is None:
             for chunk in _chunks(pieces):
                 results += map(gathering.add, await _submit_chunk(target, chunk, len(results)))
     del data, pieces  # the wait may be long

@@ -234,6 +234,11 @@ def test_a_node_does_not_start_afresh_a_plant_whose_data_is_elsewhere_or_lost(fl
         "b@node/worker-0/beta",
     ]
 
+    assert fleet["c"].request("POST", "/v1/plants/beta/start-afresh").json["code"] == "not_lost"
+    fleet["a"].post("/v1/plants/gamma/start-afresh")
+    assert send(fleet["a"], "gamma", 1).json["body"] == {"n": 1, "node": "c"}
+    until(lambda: list(troubles()) == ["beta"])
+
 
 def test_a_single_node_brings_its_plants_into_a_fleet_and_cannot_go_back_alone(empty_fleet, start_node):
     fleet = empty_fleet

@@ -126,6 +126,11 @@ def test_a_batch_has_one_result_an_item_and_bad_ones_name_their_line(node):
     ]
 
 
+def test_one_line_that_is_declared_as_ndjson_is_a_batch(node):
+    reply = node.post(f"{ACME}/notes?wait=20", ndjson({"n": 1}), {"Content-Type": "application/x-ndjson"})
+    assert [case["body"] for case in reply["results"]] == [{"n": 1}]
+
+
 def test_a_long_batch_keeps_its_order_and_its_key_makes_it_safe_to_resend(node):
     def send():
         return node.post(f"{ACME}/routes/echo?batch=true&wait=30", list(range(250)), {"Idempotency-Key": "b"})[
