@@ -118,6 +118,14 @@ def move(options: Common, plant: str, node: str) -> None:
     options.say(moved, f"{plant} runs on {node}.")
 
 
+@plants.command("start-afresh")
+@click.argument("plant")
+@common(remote=True, audited=True)
+def start_afresh(options: Common, plant: str) -> None:
+    """Start a fleet's plant empty, after its data was lost with no backup. It forgets what it has sent."""
+    _change(options, ("plants", plant, "start-afresh"), f"{plant} is running, with no cases and no idempotency keys.")
+
+
 @click.command()
 @common(remote=True)
 def nodes(options: Common) -> None:

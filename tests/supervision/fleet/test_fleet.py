@@ -235,7 +235,7 @@ def test_a_node_does_not_start_afresh_a_plant_whose_data_is_elsewhere_or_lost(fl
     ]
 
     assert fleet["c"].request("POST", "/v1/plants/beta/start-afresh").json["code"] == "not_lost"
-    fleet["a"].post("/v1/plants/gamma/start-afresh")
+    recloser(fleet["a"], "plants", "start-afresh", "gamma")
     assert send(fleet["a"], "gamma", 1).json["body"] == {"n": 1, "node": "c"}
     until(lambda: list(troubles()) == ["beta"])
 

@@ -9,6 +9,7 @@ from typing import get_args
 import pytest
 
 from recloser.actors.faults import MovePoint
+from tests.harness.commands import ask, recloser
 from tests.harness.fleet import IN_NAMESPACES
 from tests.harness.node import until
 
@@ -70,6 +71,20 @@ def test_a_plant_moves_under_load_and_back_with_its_cases_ledger_and_files(fleet
     fleet["b"].stop()
     assert fleet["b"].cli("verify").returncode == 0
     assert fleet["a"].request("POST", "/v1/plants/alpha/move", {"node": "d"}).json["code"] == "unknown_node"
+
+
+def test_a_plant_that_has_come_back_is_pruned_soundly_and_its_last_node_does_not_list_it(fleet):
+    b, c = fleet["b"], fleet["c"]
+    b.post("/v1/plants/beta/prune", {"older_than_ms": 0})
+    for node in "cb":
+        b.post("/v1/plants/beta/move", {"node": node})
+    b.submit("send", {"n": 1}, "beta", wait=30)
+    assert b.post("/v1/plants/beta/prune", {"older_than_ms": 0})["versions"]
+
+    case = b.submit("send", {"n": 2}, "beta", wait=30)
+    assert "the same" in recloser(b, "cases", "replay", case["case_id"], "--conf", fleet.conf).stdout
+    c.stop()
+    assert [plant["plant_id"] for plant in ask(c, "plants", "list")] == ["gamma"]
 
 
 def test_a_paused_plant_moves_with_its_queue_and_stays_paused(fleet, sent):
