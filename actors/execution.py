@@ -33,13 +33,16 @@ async def execute(run: Run) -> None:
     route = await _runnable_route(run)
     if _is_unstarted(run):
         _take_present_settings(run)
-    outcome = await route.steps.run(first_exchange(plant, case), Scope(run), "")
+    outcome = await route.steps.run(_first_exchange(run), Scope(run), "")
     for path in list(case.unsettled):  # changed code can steer a resumed route away from a committed side effect
         await effects.deliver(run, path, Intent(*run.recall(path + INTENT)))
     note_outcome(case, route, outcome, plant.conf.limits.body_bytes)
 
 
-def first_exchange(plant: Plant, case: Case) -> Exchange:
+def _first_exchange(run: Run) -> Exchange:
+    plant, case, start, run.start = run.plant, run.case, run.start, None
+    if start:
+        return start
     body, headers = plant.store.cases.input(case.id)
     current = case.settings_version == plant.conf.settings_version
     settings = plant.conf.settings if current else _pinned(plant, case.settings_version)
@@ -99,6 +102,7 @@ def _is_unstarted(run: Run) -> bool:
 def _take_present_settings(run: Run) -> None:
     conf, case = run.plant.conf, run.case
     pin(run.plant, conf.settings_version, conf.settings)
+    run.start = None
     case.settings_version, case.shadowed = conf.settings_version, conf.options.mode == "shadow"
     run.plant.store.cases.save(case)
 

@@ -40,8 +40,8 @@ class Receipt(NamedTuple):
     case: Case
     duplicate: bool = False
     conflict: bool = False
-    is_new: bool = False
-    """False too when the gateway has sent the same item again, which its caller does not see as a duplicate."""
+    start: Exchange | None = None
+    """What a new case begins with. None too for an item that the gateway sent again, which is not a duplicate."""
 
 
 def accept(plant: Plant, route_name: str, item: Item, headers: dict[str, str]) -> Receipt:
@@ -73,7 +73,7 @@ def accept(plant: Plant, route_name: str, item: Item, headers: dict[str, str]) -
     if ledger_key:
         plant.store.table("intake").put(ledger_key, [case.id, content])
     plant.tally["accepted", route.name] += 1
-    return Receipt(case, is_new=True)
+    return Receipt(case, False, False, exchange)
 
 
 def pin(plant: Plant, version: str, value: Json) -> None:

@@ -101,32 +101,46 @@ class Desk:
     def _do_submit(
         self, ask: Ask, route: str, items: Json, headers: dict[str, str], wait_s: float, batch: bool
     ) -> None:
-        receipts: list[intake.Receipt | Refusal] = []
+        if batch:
+            self._submit_batch(ask, route, items, headers, wait_s)
+            return
+        case, duplicate, conflict, start = intake.accept(self._plant, route, intake.Item(*items[0]), headers)
+        reach("intake.before_commit")
+        self._watch(_Watch(ask, [case], partial(self._receipt, case.id, duplicate, conflict)), wait_s, 202)
+        if start:
+            self._runner.admit(case, start)
+        elif not duplicate:
+            self._runner.offer(case)
+
+    def _submit_batch(self, ask: Ask, route: str, items: Json, headers: dict[str, str], wait_s: float) -> None:
+        """None of it starts at once, since a later item may have a higher priority."""
+        cases: list[Case] = []
+        new: list[Case] = []
+        results: list[Callable[[dict[str, Case]], Json] | Refusal] = []
         for item in items:
             try:
-                receipts.append(receipt := intake.accept(self._plant, route, intake.Item(*item), headers))
+                case, duplicate, conflict, start = intake.accept(self._plant, route, intake.Item(*item), headers)
             except Refusal as refusal:
-                if not batch:
-                    raise
-                receipts.append(refusal)
-            else:
-                if receipt.is_new:
-                    self._runner.offer_new(receipt.case)
-                elif not receipt.duplicate:
-                    self._runner.offer(receipt.case)
+                results.append(refusal)
+                continue
+            cases.append(case)
+            results.append(partial(self._receipt, case.id, duplicate, conflict))
+            if start:
+                new.append(case)
+            elif not duplicate:
+                self._runner.offer(case)
+        self._runner.offer_new(new)
         reach("intake.before_commit")
-        cases = [receipt.case for receipt in receipts if not isinstance(receipt, Refusal)]
-        self._watch(_Watch(ask, cases, partial(self._receipts, receipts, batch)), wait_s, 202)
 
-    def _receipts(self, receipts: list[intake.Receipt | Refusal], batch: bool, cases: dict[str, Case]) -> Json:
-        shown = [
-            {"error": receipt.problem}
-            if isinstance(receipt, Refusal)
-            else queries.shown(self._plant, cases[receipt.case.id])
-            | {"duplicate": receipt.duplicate, "conflict": receipt.conflict}
-            for receipt in receipts
-        ]
-        return shown if batch else shown[0]
+        def render(latest: dict[str, Case]) -> Json:
+            return [{"error": one.problem} if isinstance(one, Refusal) else one(latest) for one in results]
+
+        self._watch(_Watch(ask, cases, render), wait_s, 202)
+
+    def _receipt(self, case_id: str, duplicate: bool, conflict: bool, cases: dict[str, Case]) -> Json:
+        shown = queries.shown(self._plant, cases[case_id])
+        shown["duplicate"], shown["conflict"] = duplicate, conflict
+        return shown
 
     def _do_await_cases(self, ask: Ask, case_ids: list[str], wait_s: float, batch: bool) -> None:
         def render(cases: dict[str, Case]) -> Json:

@@ -16,6 +16,10 @@ class ReadyCases:
         self._rest: Place | None = (0, "")
         """Every place before this one is in `_front` or was taken. None when that holds for the whole queue."""
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._front and self._rest is None
+
     def push(self, place: Place) -> None:
         """Call it once the place is durable."""
         if self._rest is None or place < self._rest:

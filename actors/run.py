@@ -8,6 +8,7 @@ from attrs import define
 
 from recloser.actors.calls import Call, Result
 from recloser.actors.cases import Case
+from recloser.actors.outcomes import Exchange
 from recloser.actors.plant import Plant, PortSpec
 from recloser.actors.values import Json
 
@@ -56,7 +57,11 @@ class Wait:
 
 
 class Run:
-    def __init__(self, plant: Plant, case: Case, switchboard: Switchboard, *, is_new: bool = False) -> None:
+    def __init__(
+        self, plant: Plant, case: Case, switchboard: Switchboard, *, is_new: bool = False, start: Exchange | None = None
+    ) -> None:
+        self.start = start
+        """The first exchange, if the case comes straight from its intake."""
         self.plant = plant
         self.case = case
         self.switchboard = switchboard

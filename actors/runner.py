@@ -17,7 +17,7 @@ from recloser.actors.envelopes import Abandon, Answer, Ask, Attempt, Exited, Rec
 from recloser.actors.execution import execute, note_failure
 from recloser.actors.faults import reach
 from recloser.actors.operations import Desk
-from recloser.actors.outcomes import Error
+from recloser.actors.outcomes import Error, Exchange
 from recloser.actors.ready import WINDOW, Place, ReadyCases
 from recloser.actors.run import Run, Wait
 from recloser.actors.schedules import Schedules
@@ -98,41 +98,51 @@ class CaseRunner(PlantActor):
         if self._calls.pop(call_id, None):
             self._tell(f"breaker/{port}", Abandon(call_id))
 
-    def offer_new(self, case: Case) -> None:
-        """As `offer`, for a case that was just accepted."""
-        if len(self._never_run) < WINDOW:
-            self._never_run.add(case.id)
-        self.offer(case)
+    def admit(self, case: Case, start: Exchange) -> None:
+        """A new case with nothing ahead of it need not wait for its commit: its receipt and its side effects do."""
+        if case.rank and self._ready.is_empty and self._may_lease():
+            self._lease(Run(self._plant, case, self, is_new=True, start=start))
+        else:
+            self.offer_new([case])
 
-    def offer(self, case: Case) -> None:
-        """Runs a case that was just saved with a place in the queue, once that is durable."""
-        place = case.rank, case.id
+    def offer_new(self, cases: list[Case]) -> None:
+        """As `offer`, for cases that were just accepted."""
+        self._never_run.update(case.id for case in cases[: WINDOW - len(self._never_run)])
+        self.offer(*cases)
+
+    def offer(self, *cases: Case) -> None:
+        """Runs cases that were just saved with a place in the queue, once that is durable."""
 
         def queued(durable: bool) -> None:
             if durable:
-                self._ready.push(place)
+                for place in places:
+                    self._ready.push(place)
                 self.pump()
 
-        if case.rank:
+        if places := [(case.rank, case.id) for case in cases if case.rank]:
             self._plant.store.when_synced(queued)
 
     # Leases.
 
     def pump(self) -> None:
-        plant = self._plant
-        if not self._actor_alive or plant.paused or plant.host.draining or plant.store.down:
-            return
-        most = plant.conf.options.max_concurrent_cases
-        while len(plant.runs) < most and self._leased < LEASES_PER_TURN and (place := self._ready.pop()):
+        while not self._ready.is_empty and self._may_lease() and (place := self._ready.pop()):
             if case := self._leasable(place):
-                if not self._leased:
-                    self._loop.call_soon(self._next_turn)
-                self._leased += 1
-                run = plant.runs[case.id] = Run(plant, case, self, is_new=case.id in self._never_run)
+                self._lease(Run(self._plant, case, self, is_new=case.id in self._never_run))
                 self._never_run.discard(case.id)
-                run.task = self._loop.create_task(self._drive(run))
-                if self._time_limit is None:
-                    self._watch_time()
+
+    def _may_lease(self) -> bool:
+        plant = self._plant
+        has_room = self._leased < LEASES_PER_TURN and len(plant.runs) < plant.conf.options.max_concurrent_cases
+        return has_room and self._actor_alive and not (plant.paused or plant.host.draining or plant.store.down)
+
+    def _lease(self, run: Run) -> None:
+        if not self._leased:
+            self._loop.call_soon(self._next_turn)
+        self._leased += 1
+        self._plant.runs[run.case.id] = run
+        run.task = self._loop.create_task(self._drive(run))
+        if self._time_limit is None:
+            self._watch_time()
 
     def _next_turn(self) -> None:
         self._leased = 0

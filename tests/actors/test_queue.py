@@ -47,6 +47,31 @@ def test_higher_priority_goes_first_then_the_oldest_and_waiting_counts(conf):
         assert [body["name"] for body in bodies(stage)] == ["aged", "high", "low", "later"]
 
 
+def test_priority_holds_within_a_batch_though_a_slot_is_free(conf):
+    routes = {"r": {"priority": "body", "steps": WORK}}
+    with Rehearsal(conf(PORTS, routes, ONE_AT_A_TIME), {"work": taking(1)}) as stage:
+        items = [(f"{n:032x}", b"%d" % n) for n in range(3)]
+        stage.ask("submit", route="r", items=items, headers={}, wait_s=10, batch=True)
+        assert bodies(stage) == [2, 1, 0]
+
+
+def test_a_case_starts_during_its_first_commit_and_sends_nothing_if_that_fails(conf):
+    with Rehearsal(conf(PORTS, {"r": WORK + SINK}), {"work": ok("made"), "sink": ok(1)}) as stage:
+        stage.advance(10)
+
+        def full_disk(applied):
+            return "no space left"
+
+        stage.shard.write = full_disk
+        with pytest.raises(Refusal, match="the store cannot be written"):
+            stage.submit("r", "lost")
+        del stage.shard.write
+        stage.advance(10_000)
+        assert (bodies(stage), bodies(stage, "sink")) == (["lost"], [])
+        assert stage.run("r", "kept").case.state == "terminal"
+        assert len(stage.ask("cases")["cases"]) == 1
+
+
 def test_a_backlog_runs_in_order_across_a_crash_and_holds_up_no_other_plant(conf):
     with Rehearsal(conf(PORTS, {"r": WORK}, ["a", "b"]), {"work": taking(60)}) as stage:
         items = [(f"{n:032x}", b"%d" % n) for n in range(10_000)]

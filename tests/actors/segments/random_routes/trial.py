@@ -62,7 +62,7 @@ def try_seeds(seeds, folder):
         with Rehearsal(build(evolve(sources, routes=routes))) as rehearsal:
             for example in examples:
                 commits = Trial(rehearsal, example, "whole", seen).run(None)
-                Trial(rehearsal, example, "cut", seen).run(example.random.randint(1, max(1, commits - 1)))
+                Trial(rehearsal, example, "cut", seen).run(example.random.randrange(commits))
     return seen
 
 
@@ -147,6 +147,7 @@ class Trial:
                 if age:
                     stored_ms = self.began_ms - TTL_MS * (age == "expired") - 1
                     self.store.cache.put(self._key(key), json.loads(body), stored_ms, 10**6, 10**9)
+            await self.store.synced()
 
         if self.example.world.keys:
             self.rehearsal.loop.run_until_complete(fill())
