@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from attrs import frozen
@@ -29,7 +29,8 @@ class PlantActor(Actor):
     _plant: Plant
     _port: str
     _actor_alive = False
-    _post = Actor.send  # a port's author may well want the name `send`
+    _post: Callable[[ActorAddress, object], None]
+    """As `send`, which a port's author may well want for a name. The actor system sets it."""
 
     def receiveMessage(self, message: object, sender: ActorAddress) -> None:
         try:

@@ -30,13 +30,14 @@ _VERDICTS: dict[Kind, Verdict] = {
 class Breaker(PlantActor):
     def _starting(self) -> None:
         self._spec = self._plant.conf.ports[self._port]
+        self._now_ms = self._plant.host.clock.now_ms
         self._target = f"port/{self._port}"
         self._waiting: OrderedDict[int, Attempt] = OrderedDict()
         self._flying: dict[int, tuple[int, ActorAddress, int]] = {}
         """For each admitted call: its epoch, the actor that has it, and when it left."""
         self._next_turn_s = 0.0
         self._pacing: asyncio.TimerHandle | None = None
-        self._circuit = stored_circuit(self._plant.store, self._spec, self._plant.host.clock.now_ms())
+        self._circuit = stored_circuit(self._plant.store, self._spec, self._now_ms())
         self._plant.circuits[self._port] = self._circuit
 
     def _receive_envelope(self, message: object, sender: ActorAddress) -> None:
@@ -69,14 +70,12 @@ class Breaker(PlantActor):
             self._waiting[attempt.id] = attempt
 
     def _may_probe(self) -> bool:
-        circuit = rules.at(self._circuit, self._spec.policy.breaker, self._plant.host.clock.now_ms())
+        circuit = rules.at(self._circuit, self._spec.policy.breaker, self._now_ms())
         return circuit.phase == "half_open" and not circuit.probing
 
     def _has_room(self) -> bool:
-        policy = self._spec.policy
-        if len(self._flying) >= (
-            min(policy.processes, policy.max_in_flight) if self._spec.isolated else policy.max_in_flight
-        ):
+        policy, flying = self._spec.policy, len(self._flying)
+        if flying >= policy.max_in_flight or (self._spec.isolated and flying >= policy.processes):
             return False
         if policy.rate_per_s is None:
             return True
@@ -109,7 +108,7 @@ class Breaker(PlantActor):
         elif port is None:
             self._turn_away(attempt, PORT_DOWN, "the port's actor is waiting to be restarted")
         else:
-            now_ms = plant.host.clock.now_ms()
+            now_ms = self._now_ms()
             if self._circuit.phase != "closed":
                 self._become(rules.admit(self._circuit, self._spec.policy.breaker, now_ms)[0])
             self._flying[attempt.id] = self._circuit.epoch, port, now_ms
@@ -117,7 +116,7 @@ class Breaker(PlantActor):
 
     def _reject(self, attempt: Attempt) -> None:
         circuit, policy = self._circuit, self._spec.policy.breaker
-        left_ms = circuit.until_ms - self._plant.host.clock.now_ms()
+        left_ms = circuit.until_ms - self._now_ms()
         why = "an operator holds the breaker open" if circuit.held else "the breaker is open"
         self._turn_away(attempt, BREAKER_OPEN, why, left_ms if left_ms > 0 else policy.open_ms)
 
@@ -127,26 +126,21 @@ class Breaker(PlantActor):
 
     def _settle(self, answer: Answer) -> None:
         if flight := self._flying.pop(answer.id, None):
-            now_ms = self._plant.host.clock.now_ms()
-            self._count(answer.result, now_ms - flight[2])
-            self._record(
-                flight[0], "void" if answer.our_fault else _VERDICTS[answer.result.kind], now_ms, answer.result
-            )
+            result, port, tally = answer.result, self._port, self._plant.tally
+            now_ms = self._now_ms()
+            tally["calls", port, result.kind] += 1
+            tally["call_ms", port] += now_ms - flight[2]
+            if result.usage:
+                for unit, amount in result.usage.items():
+                    tally["usage", port, unit] += amount
+            self._record(flight[0], "void" if answer.our_fault else _VERDICTS[result.kind], now_ms, result)
             self._tell(RUNNER, answer)
 
     def _abandon(self, message: Abandon) -> None:
         self._waiting.pop(message.id, None)
         if flight := self._flying.pop(message.id, None):
             self._post(flight[1], message)
-            self._record(flight[0], "void", self._plant.host.clock.now_ms())
-
-    def _count(self, result: Result, took_ms: int) -> None:
-        tally = self._plant.tally
-        tally["calls", self._port, result.kind] += 1
-        tally["call_ms", self._port] += took_ms
-        if result.usage:
-            for unit, amount in result.usage.items():
-                tally["usage", self._port, unit] += amount
+            self._record(flight[0], "void", self._now_ms())
 
     def _record(self, epoch: int, verdict: Verdict, now_ms: int, result: Result | None = None) -> None:
         circuit = rules.record(self._circuit, epoch, verdict, self._spec.policy.breaker, now_ms)
@@ -172,7 +166,7 @@ class Breaker(PlantActor):
             self._tell(RUNNER, Recovered(self._port))
 
     def _apply(self, event: Event) -> None:
-        self._become(rules.on(self._circuit, event, self._spec.policy.breaker, self._plant.host.clock.now_ms()))
+        self._become(rules.on(self._circuit, event, self._spec.policy.breaker, self._now_ms()))
         self._release()
 
     def _reconfigure(self) -> None:

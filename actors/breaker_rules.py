@@ -72,15 +72,15 @@ def record(circuit: Circuit, epoch: int, verdict: Verdict, policy: BreakerPolicy
         return circuit
     if circuit.phase == "half_open":
         return on(circuit, _PROBE_EVENTS[verdict], policy, now_ms)
-    if verdict in ("refusal", "void"):
+    if verdict in ("refusal", "void") or (
+        verdict == "success" and not circuit.recent and circuit.seen >= policy.window
+    ):
         return circuit
     circuit = _counted(circuit, verdict == "failure", policy.window)
     return on(circuit, "tripped", policy, now_ms) if verdict == "failure" and _trips(circuit, policy) else circuit
 
 
 def _counted(circuit: Circuit, failed: bool, window: int) -> Circuit:
-    if not failed and not circuit.recent and circuit.seen >= window:
-        return circuit
     recent = (circuit.recent << 1 | failed) & ((1 << window) - 1)
     return Circuit("closed", circuit.epoch, circuit.streak + 1 if failed else 0, recent, min(window, circuit.seen + 1))
 

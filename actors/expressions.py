@@ -31,7 +31,14 @@ class _Functions(functions.Functions):
         return value
 
 
-_INTERPRETER = visitor.TreeInterpreter(jmespath.Options(custom_functions=_Functions()))
+class _Interpreter(visitor.TreeInterpreter):
+    def visit(self, node: Json, value: Json) -> Json:
+        """The library's own dispatch costs more than the visits themselves."""
+        return _VISITS[node["type"]](self, node, value)
+
+
+_VISITS = {name[6:]: method for name, method in vars(visitor.TreeInterpreter).items() if name.startswith("visit_")}
+_INTERPRETER = _Interpreter(jmespath.Options(custom_functions=_Functions()))
 
 
 class Expression:
@@ -51,8 +58,11 @@ class Expression:
 
     def __call__(self, source: object) -> Json:
         """`source` has an attribute for each root name, as an `Exchange` does."""
+        roots = {}
         try:
-            return _INTERPRETER.visit(self._tree, {name: getattr(source, name) for name in self._roots})
+            for name in self._roots:
+                roots[name] = getattr(source, name)
+            return _INTERPRETER.visit(self._tree, roots)
         except (JMESPathError, TypeError, ValueError, OverflowError, RecursionError) as error:
             raise StepError("bad_expression", f"{self.text}: {str(error)[:300]}") from None
 

@@ -1,6 +1,6 @@
 """One plant as its actors see it: its conf, its store and its siblings."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from random import Random
@@ -109,7 +109,7 @@ class Plant:
     misses: dict[bytes, "Miss"] = Factory(dict)
     turns: Counter[int] = Factory(Counter)
     """How many picks each load balancer has made."""
-    tally: Counter[tuple[str, ...]] = Factory(Counter)
+    tally: defaultdict[tuple[str, ...], int] = Factory(lambda: defaultdict(int))
     """Counts for metrics, by name and labels."""
 
     @property

@@ -26,6 +26,7 @@ class Estate:
         self.restarts: defaultdict[str, Restarts] = defaultdict(Restarts)
         self._supervisors: dict[str, ActorAddress] = {}
         self._base = LoopBase(self._supervisor_exited)
+        self._send = self._base.sender_for(None)
         host.deliver = self._base.deliver
         self._closed = False
 
@@ -56,7 +57,7 @@ class Estate:
                 return ask.refuse(Refusal(404, "unknown_port", unknown("port", port, plant.conf.ports)))
             name = f"breaker/{port}"
         address = plant.addresses.get(name)
-        return self._base.actor_send(None, address, ask) if address else ask.refuse(restarting())
+        return self._send(address, ask) if address else ask.refuse(restarting())
 
     async def ask(self, plant_id: str, operation: str, **arguments: Json) -> tuple[int, Json]:
         answer: asyncio.Future[tuple[int, Json]] = asyncio.get_running_loop().create_future()
@@ -116,7 +117,7 @@ class Estate:
 
     def _tell(self, plant_id: str, message: object) -> bool:
         if address := self._supervisors.get(plant_id):
-            self._base.actor_send(None, address, message)
+            self._send(address, message)
         return address is not None
 
     def _start(self, plant_id: str) -> None:

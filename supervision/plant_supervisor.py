@@ -163,7 +163,7 @@ class PlantSupervisor(PlantActor):
             or not plant.conf.ports[child.port].isolated
         ):
             return [row]
-        row["restarts"] = child.restarts.count + plant.tally["port_deaths", child.port]
+        row["restarts"] = child.restarts.count + plant.tally.get(("port_deaths", child.port), 0)
         pids = processes.pids(plant.id, child.port)
         rows = [row | {"pid": pid, "path": f"{name}/{n}" if n else name} for n, pid in enumerate(pids)]
         return rows or [row | {"pid": None, "state": "idle" if state == "running" else state}]

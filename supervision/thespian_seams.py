@@ -317,7 +317,7 @@ class _Ref(simpleSystemBase.ActorRef):  # type: ignore[misc]
     def __init__(self, base: "LoopBase", parent: "_Ref | None", address: _Address, actor: Actor) -> None:
         super().__init__(base.system, parent, address, actor)
         self._base = base
-        self.actor_send = partial(base.actor_send, address)
+        self.actor_send = base.sender_for(address)
         self.children: list[_Address] = []
 
     def createActor(self, actor: type[Actor], *_: object, **__: object) -> ActorAddress:
@@ -340,18 +340,22 @@ class LoopBase(simpleSystemBase.ActorSystemBase):  # type: ignore[misc]
     def create(self, kind: type[Actor], parent: _Ref | None = None) -> ActorAddress:
         address = _Address(f"/A~{next(self._numbers)}")
         address.actor = kind()
-        address.actor._myRef = self.actorRegistry[address.actorAddressString] = _Ref(
-            self, parent, address, address.actor
-        )
+        ref = self.actorRegistry[address.actorAddressString] = _Ref(self, parent, address, address.actor)
+        address.actor._myRef, address.actor._post = ref, ref.actor_send
         if parent:
             parent.children.append(address)
         return address
 
-    def actor_send(self, sender: ActorAddress | None, target: ActorAddress, message: object) -> None:
-        self._mail.append((sender, target, message))
-        if not self._scheduled:
-            self._scheduled = True
-            self._loop.call_soon(self._take_turn)
+    def sender_for(self, sender: ActorAddress | None) -> Callable[[ActorAddress, object], None]:
+        mail = self._mail
+
+        def send(target: ActorAddress, message: object) -> None:
+            mail.append((sender, target, message))
+            if not self._scheduled:
+                self._scheduled = True
+                self._loop.call_soon(self._take_turn)
+
+        return send
 
     def deliver(self) -> None:
         """Not for an actor's handler to call: mail is delivered one message at a time."""
@@ -372,9 +376,9 @@ class LoopBase(simpleSystemBase.ActorSystemBase):  # type: ignore[misc]
         if (ref := self.actorRegistry.pop(address.actorAddressString, None)) is None:
             return
         for child in reversed(ref.children):
-            self.actor_send(address, child, ActorExitRequest())
+            ref.actor_send(child, ActorExitRequest())
         if ref.parent is None:
             self._loop.call_soon(self._orphan_exited, address)
         else:
             ref.parent.children.remove(address)
-            self.actor_send(address, ref.parent.address, ChildActorExited(address))
+            ref.actor_send(ref.parent.address, ChildActorExited(address))

@@ -193,11 +193,11 @@ def test_the_loop_base_delivers_on_the_loop_stops_children_and_forgets_the_dead(
         gone = asyncio.get_running_loop().create_future()
         base = seams.LoopBase(gone.set_result)
         before = set(base.actorRegistry)
-        base.actor_send(None, parent := base.create(Family), "grow")
+        base.sender_for(None)(parent := base.create(Family), "grow")
         assert seen == []
         await asyncio.sleep(0)
         assert seen == ["grow", "leave", ActorExitRequest, ChildActorExited]
-        base.actor_send(None, parent, ActorExitRequest())
+        base.sender_for(None)(parent, ActorExitRequest())
         assert await gone is parent
         assert seen.count(ActorExitRequest) == 3
         assert set(base.actorRegistry) == before
