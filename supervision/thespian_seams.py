@@ -249,6 +249,7 @@ class _SharedSelector:
         self._keys: dict[int, tuple[SimpleNamespace, int]] = {}
         self._watched: dict[int, int] | None = None
         self._last_turn_s = 0.0
+        self._running = False
 
     def __call__(self) -> "_SharedSelector":
         self._wanted = {}
@@ -265,7 +266,9 @@ class _SharedSelector:
         self._watched = None
 
     def interrupt(self) -> None:
-        if self._loop.is_running():
+        """The loop polls once more before it stops, and a second `stop` would end its next run at once."""
+        if self._running:
+            self._running = False
             self._loop.stop()
 
     def select(self, timeout: float | None = None) -> list[tuple[SimpleNamespace, int]]:
@@ -273,7 +276,8 @@ class _SharedSelector:
             self._rebuild()
         ready = self._epoll.poll(0)
         if not (ready or timeout == 0) or time.monotonic() - self._last_turn_s > _LONGEST_NEGLECT_S:
-            timer = None if timeout is None or timeout > 60 else self._loop.call_later(timeout, self._loop.stop)
+            timer = None if timeout is None or timeout > 60 else self._loop.call_later(timeout, self.interrupt)
+            self._running = True
             self._loop.run_forever()
             if timer:
                 timer.cancel()
@@ -288,7 +292,7 @@ class _SharedSelector:
             self._epoll.register(descriptor, select.EPOLLIN if event == selectors.EVENT_READ else select.EPOLLOUT)
         self._keys = {descriptor: (SimpleNamespace(fd=descriptor), event) for descriptor, event in self._wanted.items()}
         self._watched = self._wanted
-        self._loop.add_reader(self._epoll.fileno(), self._loop.stop)
+        self._loop.add_reader(self._epoll.fileno(), self.interrupt)
 
 
 def share_thread(loop: asyncio.AbstractEventLoop) -> None:

@@ -4,14 +4,16 @@ import asyncio
 import json
 import os
 import pickle
+import selectors
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 import pytest
+import uvloop
 
 from recloser.supervision import thespian_seams as seams  # isort: skip  (it must be the first to import Thespian)
 from thespian.actors import Actor, ActorExitRequest, ChildActorExited
@@ -162,6 +164,17 @@ def test_a_child_gets_the_ordinary_root_logger_back(probed):
 def test_the_asyncio_loop_runs_on_the_transports_thread(probed):
     """The probe gets this far only if a timer of the loop fires while Thespian sleeps, and its send wakes Thespian."""
     assert probed["loop_ran_on"] == "MainThread"
+
+
+def test_one_frame_wakes_thespian_once():
+    near, far = socket.socketpair()
+    with closing(uvloop.new_event_loop()) as loop, near, far:
+        selector = seams._SharedSelector(loop)
+        selector().register(near.fileno(), selectors.EVENT_READ)
+        for delay_s in 0, 0.01:
+            loop.call_later(delay_s, far.send, b"frame")
+            assert [key.fd for key, _ in selector.select()] == [near.fileno()]
+            near.recv(100)
 
 
 def test_the_wait_for_a_root_actor_is_read_from_where_it_is_set():
