@@ -2,11 +2,9 @@
 
 import asyncio
 import logging
-import re
 from collections import defaultdict
 from contextlib import suppress
 from typing import cast
-from urllib.parse import unquote
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -37,7 +35,7 @@ from recloser.supervision.gateway.access import NOBODY, Access
 from recloser.supervision.gateway.backend import Backend, alone
 from recloser.supervision.gateway.connections import Connection, Server
 from recloser.supervision.gateway.control import Control
-from recloser.supervision.gateway.routing import ENDPOINTS, Endpoint, Visit, problem_reply
+from recloser.supervision.gateway.routing import Endpoint, Visit, find, no_endpoint, problem_reply
 from recloser.supervision.gateway.shares import Shares
 from recloser.supervision.process import LoopProcess
 
@@ -141,33 +139,17 @@ class Gateway(LoopProcess):
 
     def _admit(self, request: web.BaseRequest, connection: Connection) -> tuple[Endpoint, Visit]:
         path, headers = request.rel_url.raw_path, request.headers
-        endpoint, match = _find("GET" if request.method == "HEAD" else request.method, path)
-        values = match.groupdict() if match else {}
-        if "%" in path:
-            values = {name: unquote(value) for name, value in values.items()}
+        endpoint, values = find(request.method, path)
         if endpoint and endpoint.scope == "public":
             return endpoint, Visit(self, connection, request, NOBODY, values)
         caller = self.access.caller(headers.get("authorization", ""))
         if connection.holder is not caller.name:
             self._server.assign(connection, caller.name)
         if endpoint is None:
-            raise _no_endpoint(path)
+            raise no_endpoint(path)
         caller.require(endpoint.scope, plant_id := values.get("plant"))
         if plant_id and not NAME.fullmatch(plant_id):
             raise Refusal(404, "unknown_plant", f"unknown plant {plant_id[:80]!r}")
         if headers.get("content-encoding", "identity") != "identity":
             raise Refusal(415, "compressed_body", "send the body as it is, with no Content-Encoding")
         return endpoint, Visit(self, connection, request, caller, values)
-
-
-def _find(method: str, path: str) -> tuple[Endpoint | None, re.Match[str] | None]:
-    for endpoint in ENDPOINTS:
-        if endpoint.method == method and (match := endpoint.pattern.fullmatch(path)):
-            return endpoint, match
-    return None, None
-
-
-def _no_endpoint(path: str) -> Refusal:
-    if methods := sorted({endpoint.method for endpoint in ENDPOINTS if endpoint.pattern.fullmatch(path)}):
-        return Refusal(405, "method_not_allowed", f"this path takes {' or '.join(methods)}", allow=methods)
-    return Refusal(404, "not_found", "there is no such path; /openapi.json lists them")

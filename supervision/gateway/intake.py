@@ -4,9 +4,10 @@ import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 from aiohttp import web
-from attrs import frozen
+from attrs import define
 
 from recloser.actors import streams
 from recloser.actors.cases import FINAL
@@ -32,7 +33,7 @@ _KEPT_HEADERS = ("traceparent", "idempotency-key")
 _PRIVATE_WORDS = ("auth", "token", "key", "secret", "cookie", "session", "csrf", "password", "jwt", "cert", "signature")
 
 
-@frozen
+@define
 class _Target:
     """What a submission's path, query and headers say. They are checked before its body is read."""
 
@@ -99,13 +100,19 @@ def _target(visit: Visit, route: str) -> _Target:
 def _headers(visit: Visit, plant: PlantConf) -> dict[str, str]:
     """What routes see as `headers`. They are stored with the case, so any that may hold a credential is left out."""
     kept = {}
-    for name, value in visit.request.headers.items():
-        name = name.lower()
-        if name in _KEPT_HEADERS or (name.startswith("x-") and not any(word in name for word in _PRIVATE_WORDS)):
+    for given, value in visit.request.headers.items():
+        if name := _kept_name(given):
             kept[name] = plant.scrubber.data(value.encode(errors="backslashreplace")).decode()
     if not 0 < len(kept.get("idempotency-key", "-")) <= MAX_KEY_LENGTH:
         raise Refusal(400, "bad_key", f"an Idempotency-Key has 1 to {MAX_KEY_LENGTH} characters")
     return kept
+
+
+@lru_cache(maxsize=256)
+def _kept_name(header: str) -> str:
+    name = header.lower()
+    is_kept = name in _KEPT_HEADERS or (name.startswith("x-") and not any(word in name for word in _PRIVATE_WORDS))
+    return name if is_kept else ""
 
 
 async def _one(target: _Target, data: bytes, case_id: str = "", *stream: Json) -> web.Response:

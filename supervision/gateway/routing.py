@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 import orjson
 from aiohttp import web
@@ -74,6 +75,8 @@ class Visit:
 
     async def read(self, most: int, head: bytes = b"") -> bytes:
         """`head` and the rest of the body, or as much as shows that they are longer than `most`."""
+        if self.request.content.is_eof():
+            return head + self.request.content.read_nowait()
         pieces, size = [head] if head else [], len(head)
         while size <= most and (piece := await self.piece()):
             pieces.append(piece)
@@ -125,6 +128,8 @@ class Endpoint:
 
 
 ENDPOINTS: list[Endpoint] = []
+_BY_SHAPE: dict[tuple[str, int], list[Endpoint]] = {}
+"""By method, and by how many slashes the path has."""
 
 
 def endpoint(
@@ -144,10 +149,26 @@ def endpoint(
     def register(handler: Handler) -> Handler:
         pattern = re.sub(r"\{(\w+)\}", lambda name: f"(?P<{name[1]}>{_PATTERNS.get(name[1], '[^/]+')})", template)
         ENDPOINTS.append(Endpoint(method, template, scope, handler, re.compile(pattern), query, takes, gives))
-        ENDPOINTS.sort(key=lambda known: "{intake}" in known.template)  # it would match other paths' last word
+        (alike := _BY_SHAPE.setdefault((method, template.count("/")), [])).append(ENDPOINTS[-1])
+        alike.sort(key=lambda known: "{intake}" in known.template)  # it would match other paths' last word
         return handler
 
     return register
+
+
+def find(method: str, path: str) -> tuple[Endpoint | None, dict[str, str]]:
+    """The endpoint, and the values in its path."""
+    for known in _BY_SHAPE.get(("GET" if method == "HEAD" else method, path.count("/")), ()):
+        if match := known.pattern.fullmatch(path):
+            values = match.groupdict()
+            return known, {name: unquote(value) for name, value in values.items()} if "%" in path else values
+    return None, {}
+
+
+def no_endpoint(path: str) -> Refusal:
+    if methods := sorted({known.method for known in ENDPOINTS if known.pattern.fullmatch(path)}):
+        return Refusal(405, "method_not_allowed", f"this path takes {' or '.join(methods)}", allow=methods)
+    return Refusal(404, "not_found", "there is no such path; /openapi.json lists them")
 
 
 def respond(status: int, body: bytes) -> web.Response:

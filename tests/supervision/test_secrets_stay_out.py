@@ -5,8 +5,8 @@ import json
 
 from aiohttp import web
 
-from recloser.supervision.gateway import actor
 from tests.decision import plant
+from tests.harness.endpoints import ENDPOINTS
 
 SECRETS = {
     "HEADER": "hdr-7f3Kq/91+Zx0aa",
@@ -71,7 +71,7 @@ def test_an_echoed_secret_is_in_no_file_log_reply_or_output(conf, service, start
         assert "[secret]" in json.dumps(cases[name]), name
     assert "calling with" in node.log
 
-    lists = [known.template for known in actor.ENDPOINTS if known.method == "GET" and "{" not in known.template]
+    lists = [known.template for known in ENDPOINTS if known.method == "GET" and "{" not in known.template]
     journals = [
         f"/v1/plants/acme/cases/{case['case_id']}/{part}"
         for case in cases.values()

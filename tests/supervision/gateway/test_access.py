@@ -5,13 +5,13 @@ import re
 
 import pytest
 
-from recloser.supervision.gateway import actor
 from tests.harness.confs import write_conf
+from tests.harness.endpoints import ENDPOINTS
 from tests.harness.node import Node, cli, until
 
 SCOPES = ("submit", "read", "operate")
 ENOUGH = {"any": SCOPES, "submit": ("submit",), "read": ("read", "operate"), "operate": ("operate",), "admin": ()}
-GUARDED = [endpoint for endpoint in actor.ENDPOINTS if endpoint.scope != "public"]
+GUARDED = [endpoint for endpoint in ENDPOINTS if endpoint.scope != "public"]
 OTHER = "zenith_works"
 ROUTES = {"echo": {"intake": {"path": "notes"}, "steps": [{"set_body": "body"}]}, "broken": [{"to": "down"}]}
 
@@ -59,7 +59,7 @@ def visit(node, endpoint, token, plant="acme", query=""):
 
 
 def test_only_the_probes_and_the_consoles_page_need_no_token():
-    public = {endpoint.template for endpoint in actor.ENDPOINTS if endpoint.scope == "public"}
+    public = {endpoint.template for endpoint in ENDPOINTS if endpoint.scope == "public"}
     assert {path for path in public if not path.startswith("/console")} - {"/"} == {"/healthz", "/readyz"}
 
 
@@ -91,7 +91,7 @@ def test_a_change_that_names_no_plant_in_its_path_is_the_admins(endpoint):
     assert endpoint.scope == "admin"
 
 
-@each(actor.ENDPOINTS)
+@each(ENDPOINTS)
 def test_no_reply_names_another_plant(node, endpoint):
     for query in ("", f"?plant={OTHER}", f"?plant=acme&plant={OTHER}", "?plant="):
         data = visit(node, endpoint, node.tokens["all"], query=query).data

@@ -12,7 +12,7 @@ import pytest
 
 from recloser.supervision.conf.loader import load
 from recloser.supervision.conf.model import Registry
-from recloser.supervision.gateway import actor
+from tests.harness.endpoints import ENDPOINTS
 
 ROOT = Path(__file__).parents[3]
 API, SECURITY = ((ROOT / "docs" / page).read_text() for page in ("api.md", "security.md"))
@@ -44,7 +44,7 @@ def test_the_token_commands_run(start_node):
 
 def test_each_path_listed_exists_with_that_scope():
     rows = set(re.findall(r"^\| `(GET|POST) (\S+)` \| `(\w+)`", API, re.MULTILINE))
-    assert rows and rows <= {(known.method, known.template, known.scope) for known in actor.ENDPOINTS}
+    assert rows and rows <= {(known.method, known.template, known.scope) for known in ENDPOINTS}
 
 
 def test_the_limits_shown_are_the_defaults(conf):

@@ -7,7 +7,8 @@ from pathlib import Path
 import schemathesis
 
 from recloser.actors.cases import STATES, Case, view
-from recloser.supervision.gateway import actor, openapi
+from recloser.supervision.gateway import openapi
+from tests.harness.endpoints import ENDPOINTS
 
 EXAMPLES = 3 * int(os.environ.get("RECLOSER_FUZZ", 1))
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
@@ -18,7 +19,7 @@ def test_the_document_is_valid_and_holds_every_path_of_the_table():
     document = openapi.document(["findings"])
     schemathesis.openapi.from_dict(document).validate()
     assert {(method.upper(), path) for path, item in document["paths"].items() for method in item} == {
-        (known.method, known.template.replace("{intake}", "findings")) for known in actor.ENDPOINTS
+        (known.method, known.template.replace("{intake}", "findings")) for known in ENDPOINTS
     }
     for operation in (operation for item in document["paths"].values() for operation in item.values()):
         assert operation["summary"]
