@@ -217,7 +217,7 @@ class LoopProcess(ProcessActor):
         super().post(peer, envelope)
         if not self._flush_due:
             self._flush_due = True
-            self.loop.call_later(self.linger_s(), self.flush)
+            self.loop.call_later(self.frame_linger_s(), self.flush)
 
     def handled(self) -> None:
         """What is posted here goes out from the loop."""
@@ -233,6 +233,9 @@ class LoopProcess(ProcessActor):
         """
         linger_s = min(MAX_LINGER_S, self.in_hand * LINGER_PER_REQUEST_S)
         return linger_s if linger_s >= 0.001 else 0
+
+    def frame_linger_s(self) -> float:
+        return self.linger_s()
 
     def arrived(self, envelopes: list[object], peer: Endpoint) -> None:
         self.loop.call_soon(self._hand_over, envelopes, peer)

@@ -21,6 +21,8 @@ from recloser.supervision.process import LoopProcess
 from recloser.supervision.remote_port import PortProcesses
 from recloser.supervision.thespian_seams import Endpoint
 
+COMMIT_LINGERS = 2
+"""A commit costs more than a frame, so it waits longer for company."""
 CAREFUL_S = 60
 """For this long after a worker's death, its successor commits each lease before running it, and keeps a witness."""
 
@@ -31,7 +33,7 @@ class Worker(LoopProcess):
         with suppress(OSError):  # a thread that wakes then waits its turn, which halves the switches under load
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         mine = range(self.given["index"], boot.folder.shards, boot.workers)
-        committer = Committer(self.linger_s)
+        committer = Committer(lambda: COMMIT_LINGERS * self.linger_s())
         self.shards = {number: boot.folder.own(number, committer, settings.store.map_bytes) for number in mine}
         self._processes = PortProcesses(self)
         host = Host(boot.folder.path, boot.clock, announce=self._announce, port_processes=self._processes)
@@ -66,6 +68,10 @@ class Worker(LoopProcess):
         self.estate.run(
             plant_id, conf or absent_plant(self.conf), partial(LmdbPlantStore, shard, plant_id, self.boot.clock)
         )
+
+    def frame_linger_s(self) -> float:
+        """Its answers leave in batches already, at the end of each commit."""
+        return 0
 
     def beat(self) -> None:
         super().beat()

@@ -43,7 +43,7 @@ class LmdbCases:
         self.save(case)
 
     def save(self, case: Case) -> None:
-        self._shard.put(self._cases + case.id.encode() + keys.RECORD, pack(_stored_fields(case)))
+        self._shard.batch()[self._cases + case.id.encode() + keys.RECORD] = pack(_stored_fields(case))
         self._refile(case, _filing(case))
 
     def delete(self, case: Case) -> None:
@@ -106,36 +106,36 @@ class LmdbCases:
         return self._shard.counters(self._counts)
 
     def _by_state(self, state: str) -> bytes:
-        return self._plant + keys.STATE + state.encode() + b"\0"
+        return self._plant + keys.state_tag(state)
 
     def _refile(self, case: Case, new: Filed | None) -> None:
         old, case.filed = case.filed, new
         if old == new:
             return
-        put, name, counts = self._shard.put, case.id.encode(), self._shard.counters(self._counts, changing=True)
+        batch, name, counts = self._shard.batch(), case.id.encode(), self._shard.counters(self._counts, changing=True)
         if old:
             for key in self.index_keys(old, name):
-                put(key, None)
+                batch[key] = None
             count(counts, old, case.size, -1)
         if new:
             for key in (entries := self.index_keys(new, name)):
-                put(key, NOTHING)
+                batch[key] = NOTHING
             if new.state not in FINAL or new.outage:  # enough to set the case aside, should its record be damaged
-                put(entries[0], pack([case.route, case.size, case.serial, case.ticket, new]))
+                batch[entries[0]] = pack([case.route, case.size, case.serial, case.ticket, new])
             count(counts, new, case.size, 1)
 
     def index_keys(self, filed: Filed, name: bytes) -> list[bytes]:
-        plant = self._plant
-        found = [self._by_state(filed.state) + name]
-        if filed.rank:
-            found.append(plant + keys.READY + filed.rank.to_bytes(8) + name)
-        if filed.parked:
+        plant, (state, rank, parked, due_ms, waits_on, outage) = self._plant, filed
+        found = [plant + keys.state_tag(state) + name]
+        if rank:
+            found.append(plant + keys.READY + rank.to_bytes(8) + name)
+        if parked:
             found.append(self._by_state("parked") + name)
-        if filed.due_ms:
-            found.append(plant + keys.TIMER + filed.due_ms.to_bytes(8) + name)
-        for port in filed.waits_on:
+        if due_ms:
+            found.append(plant + keys.TIMER + due_ms.to_bytes(8) + name)
+        for port in waits_on:
             found.append(plant + keys.WAITING + keys.short(port) + name)
-        for port in filed.outage:
+        for port in outage:
             found.append(plant + keys.OUTAGE + keys.short(port) + name)
         return found
 

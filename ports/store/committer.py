@@ -56,7 +56,7 @@ class Committer:
     def _schedule(self) -> None:
         if self._timer:
             self._timer.cancel()
-        delay_s = self._linger_s() if self._hurried else UNAWAITED_S
+        delay_s = max(self._linger_s(), 0 if self._hurried else UNAWAITED_S)
         self._timer = asyncio.get_running_loop().call_later(delay_s, self._begin)
 
     def _begin(self) -> None:

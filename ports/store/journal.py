@@ -24,7 +24,7 @@ class LmdbJournal:
         counts = self._shard.counters(self._counts, changing=True)
         order = counts["journaled"] = counts.get("journaled", 0) + 1
         value = pack([order, self._clock.wall_ms(), kind, data])
-        self._shard.put(self._cases + f"{case_id}\2{path}".encode(), value)
+        self._shard.batch()[self._cases + f"{case_id}\2{path}".encode()] = value
 
     def entries(self, case_id: str) -> Iterator[Entry]:
         for path, data in self._shard.scan(self._cases + case_id.encode() + keys.JOURNAL):

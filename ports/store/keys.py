@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import lru_cache
 
 import msgpack
 
@@ -50,6 +51,11 @@ def unpack(data: bytes) -> Json:
 
 def plant_prefix(plant_id: str) -> bytes:
     return plant_id.encode() + b"\0"
+
+
+@lru_cache(maxsize=16)
+def state_tag(state: str) -> bytes:
+    return STATE + state.encode() + b"\0"
 
 
 def short(name: str | bytes) -> bytes:

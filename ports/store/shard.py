@@ -71,11 +71,15 @@ class Shard:
 
     def put(self, key: bytes, value: bytes | None) -> None:
         """None deletes."""
+        self.batch()[key] = value
+
+    def batch(self) -> Batch:
+        """For several puts with no `await` between them."""
         if self.down and not self._freeing:
             raise StoreDown(self.down)
         if not self._pending:
             self._committer.want(self, awaited=False)
-        self._pending[key] = value
+        return self._pending
 
     def replace(self, key: bytes, value: bytes | None) -> None:
         """As `put`, for a key that may be one of the `counters`."""
@@ -181,7 +185,7 @@ class Shard:
                     self.env.reader_check()  # a reader that was killed would pin its pages for ever
                 transaction = self.env.begin(write=True)
                 try:
-                    for key, value in self._committing.items():
+                    for key, value in sorted(self._committing.items()):  # in order, they fill their pages better
                         transaction.delete(key) if value is None else transaction.put(key, value)
                     if self._purpose != "free":
                         self.room.claim(transaction, len(self._committing))
