@@ -1,4 +1,4 @@
-"""The class that every port extends. Deadlines, crashes, limits and secrets are handled here, once."""
+"""The class that every port extends. Its hooks, deadlines and crashes are handled here, once."""
 
 import asyncio
 import logging
@@ -6,21 +6,20 @@ from collections.abc import AsyncIterable, Awaitable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from attrs import evolve, frozen
+from attrs import frozen
 from thespian.actors import ActorAddress
 
 from recloser.actors import streams
 from recloser.actors.base import PlantActor
-from recloser.actors.calls import Call, Result, crashed, non_retryable, ok, timed_out
+from recloser.actors.calls import Call, Result, ok, timed_out
 from recloser.actors.envelopes import Abandon, Answer, Attempt, Retire
 from recloser.actors.interrupts import interruptible
-from recloser.actors.plant import Plant, PlantConf
-from recloser.actors.values import BadValue, Json, encode, over_limit, settle
+from recloser.actors.plant import Plant
+from recloser.actors.values import Json, settle
+from recloser.ports.results import failure, sealed
 
 log = logging.getLogger("recloser")
 
-MESSAGE_LENGTH = 500
-ERROR_BODY_BYTES = 4096
 START_HOOK_S = 120
 STOP_HOOK_S = 5
 
@@ -108,15 +107,19 @@ class PortActor(PlantActor):
         self.__start_hook: asyncio.Task[None] | None = None
         self.__start_error: asyncio.Future[BaseException | None] | None = None
         self.__started = self.__retiring = False
+        self.__waits = False
+        """Whether `handle` has been seen to wait. A plain task is then cheaper than a start in place."""
 
     def _receive_envelope(self, message: object, sender: ActorAddress) -> None:
         if type(message) is Attempt:
             self.__in_hand[message.id] = None, None, sender
-            host, work = self._served_plant.host, self.__serve(message)
+            host, work, was_started = self._served_plant.host, self.__serve(message), self.__started
             if host.witness:
-                work = host.witness.watch(message.call.case_id, work)
-            if task := host.starter.start(self.__loop, work):
-                deadline_s = message.call.deadline_ms / 1000
+                task = host.starter.start(self.__loop, host.witness.watch(message.call.case_id, work))
+            else:
+                task = self.__loop.create_task(work) if self.__waits else host.starter.start(self.__loop, work)
+            if task:
+                self.__waits, deadline_s = was_started, message.call.deadline_ms / 1000
                 timer = self.__loop.call_later(deadline_s, self.__overdue, message, self.__loop.time() + deadline_s)
                 self.__in_hand[message.id] = task, timer, sender
         elif type(message) is Abandon:
@@ -203,48 +206,3 @@ async def settled(value: Any) -> Any:
 
 def attach(port: PortActor, plant: Plant, name: str) -> None:
     port._served_plant, port.plant, port.settings = plant, PlantView(plant), plant.conf.ports[name].settings
-
-
-def failure(error: BaseException, call: Call, port: str, conf: PlantConf) -> Result:
-    """What an exception from a port's code counts as."""
-    if isinstance(error, BadValue) and not call.side_effect:
-        return sealed(non_retryable("bad_reply", f"the reply is {error}"), call, conf)
-    about = {"plant_id": call.plant_id, "port": port, "case_id": call.case_id, "correlation_id": call.correlation_id}
-    log.error("a port raised", exc_info=error, extra=about)
-    return sealed(crashed(f"{type(error).__name__}: {error}"), call, conf)
-
-
-def sealed(result: object, call: Call, conf: PlantConf) -> Result:
-    """The result as it may be journaled: JSON of its own, within the limits, with no secret in it."""
-    if not isinstance(result, Result):
-        return crashed(f"handle returned {type(result).__name__}; return ok(...), retryable(...) or non_retryable(...)")
-    usage = result.usage and {str(unit): int(amount) for unit, amount in result.usage.items() if 0 <= amount < 2**53}
-    try:
-        body, data = settle(result.body, conf.limits.nesting)
-        if len(data) > conf.limits.reply_bytes:
-            raise over_limit("reply_bytes", conf.limits.reply_bytes)
-    except BadValue as error:
-        if result.kind == "ok" and not call.side_effect:  # a side effect that worked must never look as if it had not
-            return non_retryable("bad_reply", f"the reply is {error}", usage=usage)
-        body, data = None, b""
-    if result.kind == "ok":
-        return Result("ok", conf.scrubber.value(body) if conf.scrubber.finds(data) else body, usage=usage)
-    return _bounded_error(evolve(result, body=body, usage=usage), conf)
-
-
-def _bounded_error(result: Result, conf: PlantConf) -> Result:
-    body = conf.scrubber.value(result.body, is_message=True)
-    if len(data := encode(body)) > ERROR_BODY_BYTES:
-        body = body[:ERROR_BODY_BYTES] if isinstance(body, str) else data[:ERROR_BODY_BYTES].decode(errors="ignore")
-    code, message = (
-        conf.scrubber.text(str(text)).encode(errors="replace").decode() for text in (result.code, result.message)
-    )
-    wait_ms = result.retry_after_ms
-    return evolve(
-        result,
-        body=body,
-        code=code[:100],
-        message=message[:MESSAGE_LENGTH],
-        status=int(result.status) % 1000 if result.status else None,
-        retry_after_ms=min(wait_ms, 2**50) if wait_ms and wait_ms > 0 else None,
-    )

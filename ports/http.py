@@ -20,10 +20,10 @@ from recloser.ports import http_client
 from recloser.ports.base import PortActor
 from recloser.ports.connection import Connection
 from recloser.ports.http_client import ClientError, Response
+from recloser.ports.results import Parsed
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _ROOTS = ("body", "params")
-_MAX_NESTING = 128
 
 
 @frozen(kw_only=True)
@@ -82,6 +82,8 @@ class HttpPort(PortActor):
         self._client = settings.client()
         self._url = _Template(settings.url)
         self._query = {name: _Template(text) for name, text in settings.query.items()}
+        is_fixed = not (self._query or _PLACEHOLDER.search(settings.url))
+        self._fixed_url = http_client.parsed(settings.url) if is_fixed else None
         self._signer = Webhook(settings.sign) if settings.sign else None
         self._has_body = settings.method not in ("GET", "DELETE")
         self._headers = settings.headers_over({"content-type": "application/json"} if self._has_body else {})
@@ -93,7 +95,7 @@ class HttpPort(PortActor):
             headers |= _signature(self._signer, call.idempotency_key, body or b"")
         give_up_s = asyncio.get_running_loop().time() + call.deadline_ms * 0.0009
         try:
-            method, url = self.settings.method, self._address(call)
+            method, url = self.settings.method, self._fixed_url or self._address(call)
             async with http_client.request(
                 self._client,
                 method,
@@ -122,9 +124,10 @@ class HttpPort(PortActor):
         return f"{url}{'&' if '?' in url else '?'}{query}"
 
     async def _json(self, reply: Response) -> Result:
-        data = await http_client.read(reply, self.reply_bytes)
+        limits = self._served_plant.conf.limits
+        data = await http_client.read(reply, limits.reply_bytes)
         try:
-            return ok(parse(data.removeprefix(codecs.BOM_UTF8), _MAX_NESTING) if data else None)
+            return Parsed("ok", parse(data.removeprefix(codecs.BOM_UTF8), limits.nesting) if data else None)
         except BadValue as error:
             return non_retryable(
                 "bad_reply", f"the reply is {error}", status=reply.status, body=data.decode(errors="replace")

@@ -14,6 +14,7 @@ from functools import cache
 from pyreqwest.client import Client, ClientBuilder
 from pyreqwest.exceptions import BuilderError, ConnectError, DetailedPyreqwestError, RequestTimeoutError
 from pyreqwest.exceptions import PyreqwestError as ClientError
+from pyreqwest.http import Url
 from pyreqwest.response import Response
 
 from recloser.actors.calls import Result, non_retryable, retryable, timed_out
@@ -43,21 +44,26 @@ def client(ca_pem: str | None = None, identity_pem: str | None = None, proxy: st
     return builder.build()
 
 
+def parsed(url: str) -> Url:
+    """For an address that many requests will go to."""
+    return Url(url)
+
+
 def request(
     through: Client,
     method: str,
-    url: str,
+    url: Url | str,
     headers: Mapping[str, str],
     body: bytes | None,
     *,
     deadline_ms: int = 60_000,
     headers_first: bool = False,
 ) -> AbstractAsyncContextManager[Response]:
-    """With `headers_first`, the reply is handed over before any of its body is read."""
+    """With `headers_first`, the reply is handed over before any of its body is read. `body` is JSON text."""
     # The library goes on with a request whose task was cancelled. Only a timeout of its own closes the socket.
     builder = through.request(method, url).headers(headers).timeout(_just_after(deadline_ms))
     if body is not None:
-        builder = builder.body_bytes(body)
+        builder = builder.body_text(body.decode())  # its thread would need the GIL to let go of borrowed bytes
     return (builder.streamed_read_buffer_limit(0) if headers_first else builder).build_streamed()
 
 

@@ -13,7 +13,8 @@ from recloser.actors.calls import Call, Result
 from recloser.actors.plant import Host, Plant
 from recloser.actors.store import PlantStore
 from recloser.actors.values import encode
-from recloser.ports.base import PortActor, attach, failure, sealed
+from recloser.ports.base import PortActor, attach
+from recloser.ports.results import failure, sealed
 from recloser.supervision.frames import Dismiss, Heartbeat, Request, Response
 from recloser.supervision.process import Boot, ProcessActor
 from recloser.supervision.thespian_seams import Endpoint
