@@ -6,6 +6,7 @@ import queue
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
 UNAWAITED_S = 0.005
@@ -34,7 +35,7 @@ class Committer:
         self._round: list[Committable] = []
         self._results: list[tuple[Committable, str]] = []
         self._writers: dict[Committable, tuple[threading.Thread, queue.SimpleQueue[bool]]] = {}
-        self._applied = threading.Semaphore(0)
+        self._applied: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._counting = threading.Lock()
 
     def want(self, shard: Committable, *, awaited: bool) -> None:
@@ -74,13 +75,13 @@ class Committer:
         self._writers[shard][1].put(True)
         # Each put lets go of the GIL, and would wait milliseconds to get it back from a busy loop. So the loop stands
         # still for the puts, which touch only memory, and goes on during the fsync.
-        self._applied.acquire()
+        self._applied.get()
 
     def _write(self, shard: Committable, turns: "queue.SimpleQueue[bool]", loop: asyncio.AbstractEventLoop) -> None:
         with suppress(OSError):  # a worker's other threads wait their turn for a core, but cases wait for this one
             os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
         while turns.get():
-            failure = shard.write(self._applied.release)
+            failure = shard.write(partial(self._applied.put, None))
             with self._counting:
                 self._results.append((shard, failure))
                 if len(self._results) == len(self._round):
