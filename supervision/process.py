@@ -23,6 +23,7 @@ from recloser.supervision.conf.loader import build
 from recloser.supervision.conf.model import Conf
 from recloser.supervision.conf.sources import Sources
 from recloser.supervision.frames import Frame, Heartbeat, Inbox, NewConf, Outbox
+from recloser.supervision.linger import linger_s
 from recloser.supervision.thespian_seams import Born, Endpoint, NewbornActor
 
 if TYPE_CHECKING:
@@ -31,8 +32,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("recloser")
 
 HEARTBEATS_PER_TIMEOUT = 8
-LINGER_PER_REQUEST_S = 40e-6
-MAX_LINGER_S = 0.006
 
 
 @frozen
@@ -179,7 +178,7 @@ class LoopProcess(ProcessActor):
         self.loop = uvloop.new_event_loop()
         asyncio.set_event_loop(self.loop)
         thespian_seams.share_thread(self.loop)
-        self._flush_due = False
+        self._posted = self._company = 0
         self._tasks: set[asyncio.Task[None]] = set()
         gc.set_threshold(50_000, 20, 100)  # most objects here die young, with their case, and need no collector
         sys.setswitchinterval(0.0005)  # how long a finished commit may wait for the GIL while the loop is busy
@@ -215,27 +214,19 @@ class LoopProcess(ProcessActor):
 
     def post(self, peer: Endpoint, envelope: object) -> None:
         super().post(peer, envelope)
-        if not self._flush_due:
-            self._flush_due = True
-            self.loop.call_later(self.frame_linger_s(), self.flush)
+        if not self._posted:
+            self.loop.call_later(self.frame_linger_s(self._company), self.flush)
+        self._posted += 1
 
     def handled(self) -> None:
         """What is posted here goes out from the loop."""
 
     def flush(self) -> None:
-        self._flush_due = False
+        self._company, self._posted = self._posted, 0
         super().flush()
 
-    def linger_s(self) -> float:
-        """How long a frame or a commit waits for company. Each costs about as much as a whole case.
-
-        It grows with the requests in hand, so a lone case never waits, and the wait never caps the rate.
-        """
-        linger_s = min(MAX_LINGER_S, self.in_hand * LINGER_PER_REQUEST_S)
-        return linger_s if linger_s >= 0.001 else 0
-
-    def frame_linger_s(self) -> float:
-        return self.linger_s()
+    def frame_linger_s(self, company: int) -> float:
+        return linger_s(self.in_hand, company)
 
     def arrived(self, envelopes: list[object], peer: Endpoint) -> None:
         self.loop.call_soon(self._hand_over, envelopes, peer)

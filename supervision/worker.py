@@ -17,6 +17,7 @@ from recloser.supervision.conf.loader import absent_plant
 from recloser.supervision.estate import Estate
 from recloser.supervision.frames import Announce, Drain, Gone, Request, Response, Spawned
 from recloser.supervision.janitor import Janitor
+from recloser.supervision.linger import linger_s
 from recloser.supervision.process import LoopProcess
 from recloser.supervision.remote_port import PortProcesses
 from recloser.supervision.thespian_seams import Endpoint
@@ -33,7 +34,7 @@ class Worker(LoopProcess):
         with suppress(OSError):  # a thread that wakes then waits its turn, which halves the switches under load
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         mine = range(self.given["index"], boot.folder.shards, boot.workers)
-        committer = Committer(lambda: COMMIT_LINGERS * self.linger_s())
+        committer = Committer(lambda company: COMMIT_LINGERS * linger_s(self.in_hand, company))
         self.shards = {number: boot.folder.own(number, committer, settings.store.map_bytes) for number in mine}
         self._processes = PortProcesses(self)
         host = Host(boot.folder.path, boot.clock, announce=self._announce, port_processes=self._processes)
@@ -69,7 +70,7 @@ class Worker(LoopProcess):
             plant_id, conf or absent_plant(self.conf), partial(LmdbPlantStore, shard, plant_id, self.boot.clock)
         )
 
-    def frame_linger_s(self) -> float:
+    def frame_linger_s(self, company: int) -> float:
         """Its answers leave in batches already, at the end of each commit."""
         return 0
 

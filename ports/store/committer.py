@@ -14,8 +14,8 @@ UNAWAITED_S = 0.005
 
 
 class Committable(Protocol):
-    def seal(self) -> None:
-        """Closes the batch. Later writes go into the next."""
+    def seal(self) -> int:
+        """Closes the batch, and returns how many wait for it. Later writes go into the next."""
 
     def write(self, applied: Callable[[], None]) -> str:
         """Calls `applied` before it starts to wait for the disk. Returns why the commit failed, if it did."""
@@ -26,9 +26,10 @@ class Committable(Protocol):
 class Committer:
     """Shards commit side by side, in rounds, so that the cases of all of them go on in one turn of the loop."""
 
-    def __init__(self, linger_s: Callable[[], float] = lambda: 0) -> None:
-        """`linger_s` says how long a write that someone waits for may wait for company."""
+    def __init__(self, linger_s: Callable[[int], float] = lambda _: 0) -> None:
+        """`linger_s` says how long a write may wait for company, given how many waited for the last round."""
         self._linger_s = linger_s
+        self._company = 0
         self._dirty: dict[Committable, None] = {}
         self._hurried = False
         self._timer: asyncio.Handle | None = None
@@ -57,13 +58,14 @@ class Committer:
     def _schedule(self) -> None:
         if self._timer:
             self._timer.cancel()
-        delay_s = max(self._linger_s(), 0 if self._hurried else UNAWAITED_S)
+        delay_s = max(self._linger_s(self._company), 0 if self._hurried else UNAWAITED_S)
         self._timer = asyncio.get_running_loop().call_later(delay_s, self._begin)
 
     def _begin(self) -> None:
         self._round, self._dirty, self._hurried, self._timer = list(self._dirty), {}, False, None
+        self._company = 0
         for shard in self._round:
-            shard.seal()
+            self._company += shard.seal()
             self._hand_over(shard)
 
     def _hand_over(self, shard: Committable) -> None:

@@ -164,7 +164,7 @@ class Shard:
         self.down, self._pending, self._committing = "closed", {}, {}
         self.env.close()
 
-    def seal(self) -> None:
+    def seal(self) -> int:
         while self._recounted:
             key = self._recounted.pop()
             self._pending[key] = pack(self._counters[key])
@@ -177,6 +177,7 @@ class Shard:
             self._mapped_bytes = self.room.span_bytes()
             with suppress(lmdb.Error):  # the commit then fails, and says why
                 self.env.set_mapsize(self._mapped_bytes)
+        return len(self._committed)
 
     def write(self, applied: Callable[[], None]) -> str:
         try:

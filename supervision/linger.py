@@ -1,0 +1,16 @@
+"""How long a frame or a commit waits for company. Each costs about as much as a whole case."""
+
+PER_REQUEST_S = 40e-6
+PER_COMPANION_S = 500e-6
+SHORTEST_S = 0.001
+"""The loop's timers are no finer."""
+LONGEST_S = 0.006
+
+
+def linger_s(in_hand: int, company: int) -> float:
+    """`in_hand` counts the requests that are not yet answered, and `company` those that went together last time.
+
+    With few in hand, the wait would cap the rate. With little company, those in hand are waiting for something else.
+    """
+    wait_s = min(LONGEST_S, in_hand * PER_REQUEST_S, (company - 2) * PER_COMPANION_S)
+    return wait_s if wait_s >= SHORTEST_S else 0
