@@ -18,6 +18,7 @@ from tests.harness.service import Service
 
 PLANTS = [f"plant_{n}" for n in range(6)]
 BATCH = 20
+SINGLES_EVERY = 5
 STALLED_S = 90
 """In the calm, cases count as stuck once none has ended for this long."""
 UNANSWERED = OSError, http.client.HTTPException
@@ -36,6 +37,16 @@ ROUTE = {
         {"set_body": "{ledger: vars.ledger, sink: vars.sink[0]}"},
     ],
 }
+
+
+def _submissions(cases):
+    """Batches whose items share serial keys, and single items, which start before their first commit has ended."""
+    for turn, first in enumerate(range(0, cases, BATCH)):
+        numbers, plant = range(first, min(cases, first + BATCH)), PLANTS[turn % len(PLANTS)]
+        if turn % SINGLES_EVERY:
+            yield plant, [{"n": n, "line": n % 15, "isolate": n % 50 == 0} for n in numbers]
+        else:
+            yield from ((plant, [{"n": n, "line": f"own-{n}", "isolate": n % 50 == 0}]) for n in numbers)
 
 
 class Campaign:
@@ -90,21 +101,22 @@ class Campaign:
         return [attempt]
 
     def _feed(self, cases):
-        """As a careful client: it sends a batch again, under the same key, until every item is acknowledged."""
-        for first in range(0, cases, BATCH):
-            numbers, plant = range(first, min(cases, first + BATCH)), PLANTS[first // BATCH % len(PLANTS)]
-            items = [{"n": n, "line": n % 15, "isolate": n % 50 == 0} for n in numbers]
-            while first >= self._allowed or not (results := self._submit(plant, items, f"batch-{first}")):
+        """As a careful client: it sends again, under the same key, until every item is acknowledged."""
+        for plant, items in _submissions(cases):
+            while items[0]["n"] >= self._allowed or not (results := self._submit(plant, items)):
                 if self._over:
                     return
                 time.sleep(0.01)
-            self.accepted.update((n, (plant, result["case_id"])) for n, result in zip(numbers, results, strict=True))
+            self.accepted.update((item["n"], (plant, got["case_id"])) for item, got in zip(items, results, strict=True))
 
-    def _submit(self, plant, items, key):
+    def _submit(self, plant, items):
         self.node_is_up.wait()
+        path, key = f"/v1/plants/{plant}/routes/work", {"Idempotency-Key": f"from-{items[0]['n']}"}
         with suppress(*UNANSWERED):
-            path = f"/v1/plants/{plant}/routes/work?batch=true"
-            reply = self.node.request("POST", path, items, {"Idempotency-Key": key})
+            if len(items) == 1:
+                reply = self.node.request("POST", path, items[0], key)
+                return [reply.json] if reply.status == 202 else None
+            reply = self.node.request("POST", f"{path}?batch=true", items, key)
             if reply.status == 202 and all("case_id" in result for result in reply.json["results"]):
                 return reply.json["results"]
         return None
