@@ -77,12 +77,16 @@ class Refusal(Exception):
 
 
 def store_down() -> Refusal:
-    return Refusal(503, "store_down", "the store cannot be written, so nothing was changed")
+    return Refusal(503, "store_down", "the store cannot be written, so the request was not accepted")
 
 
 def restarting() -> Refusal:
     """The gateway asks again, for a while, before it passes this on."""
     return Refusal(503, "restarting", "the plant's actors are restarting; try again, with the same idempotency key")
+
+
+def damaged(error: Exception) -> Refusal:
+    return Refusal(500, "damaged_record", f"{error}; run `recloser verify`")
 
 
 def bad_input(error: BadValue) -> Refusal:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from recloser.actors import intake, queries
 from recloser.actors.breaker import PAUSED
 from recloser.actors.cases import FINAL, Case
-from recloser.actors.envelopes import Ask, Refusal, restarting, store_down
+from recloser.actors.envelopes import Ask, Refusal, damaged, restarting, store_down
 from recloser.actors.faults import reach
 from recloser.actors.plant import Plant
 from recloser.actors.redrive import can_redrive, redrive
@@ -46,7 +46,7 @@ class Desk:
         except StoreDown:
             ask.refuse(store_down())
         except Damaged as error:
-            ask.refuse(Refusal(500, "damaged_record", str(error)))
+            ask.refuse(damaged(error))
         except Exception:
             ask.refuse(Refusal(500, "internal_error", "the plant's runner crashed; see the log"))
             raise
@@ -120,8 +120,8 @@ class Desk:
         for item in items:
             try:
                 case, duplicate, conflict, start = intake.accept(self._plant, route, intake.Item(*item), headers)
-            except Refusal as refusal:
-                results.append(refusal)
+            except (Refusal, Damaged) as error:
+                results.append(error if isinstance(error, Refusal) else damaged(error))
                 continue
             cases.append(case)
             results.append(partial(self._receipt, case.id, duplicate, conflict))

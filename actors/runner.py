@@ -39,6 +39,8 @@ class CaseRunner(PlantActor):
         plant.paused = bool(plant.store.table("plant").get("paused"))
         self._never_run: set[str] = set()
         self._leased = 0
+        self._offered = 0
+        """How many cases will join `_ready` when their commit ends."""
         self._ready = ReadyCases(plant.store.queue)
         self._calls: dict[int, tuple[str, asyncio.Future[Result]]] = {}
         self._time_limit: asyncio.TimerHandle | None = None
@@ -99,8 +101,11 @@ class CaseRunner(PlantActor):
             self._tell(f"breaker/{port}", Abandon(call_id))
 
     def admit(self, case: Case, start: Exchange) -> None:
-        """A new case with nothing ahead of it need not wait for its commit: its receipt and its side effects do."""
-        if case.rank and self._ready.is_empty and self._may_lease():
+        """A new case with nothing ahead of it need not wait for its commit: its receipt and its side effects do.
+
+        A serial key says that the route's calls change what later cases see, so such a case waits until it is accepted.
+        """
+        if not case.serial and self._ready.is_empty and self._may_lease(slots_owed=self._offered):
             self._lease(Run(self._plant, case, self, is_new=True, start=start))
         else:
             self.offer_new([case])
@@ -114,12 +119,14 @@ class CaseRunner(PlantActor):
         """Runs cases that were just saved with a place in the queue, once that is durable."""
 
         def queued(durable: bool) -> None:
+            self._offered -= len(places)
             if durable:
                 for place in places:
                     self._ready.push(place)
                 self.pump()
 
         if places := [(case.rank, case.id) for case in cases if case.rank]:
+            self._offered += len(places)
             self._plant.store.when_synced(queued)
 
     # Leases.
@@ -130,10 +137,11 @@ class CaseRunner(PlantActor):
                 self._lease(Run(self._plant, case, self, is_new=case.id in self._never_run))
                 self._never_run.discard(case.id)
 
-    def _may_lease(self) -> bool:
+    def _may_lease(self, slots_owed: int = 0) -> bool:
         plant = self._plant
-        has_room = self._leased < LEASES_PER_TURN and len(plant.runs) < plant.conf.options.max_concurrent_cases
-        return has_room and self._actor_alive and not (plant.paused or plant.host.draining or plant.store.down)
+        if self._leased >= LEASES_PER_TURN or len(plant.runs) + slots_owed >= plant.conf.options.max_concurrent_cases:
+            return False
+        return self._actor_alive and not (plant.paused or plant.host.draining or plant.store.down)
 
     def _lease(self, run: Run) -> None:
         if not self._leased:

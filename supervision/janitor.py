@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from recloser.actors.envelopes import Ask, Refusal, store_down
+from recloser.actors.envelopes import Ask, Refusal, damaged, store_down
 from recloser.actors.plant import Host, Plant
 from recloser.actors.store import Damaged, StoreDown
 from recloser.actors.values import Json
@@ -71,7 +71,7 @@ class Janitor:
             raise store_down() from None
         except Damaged as error:
             log.error("pruning met a damaged record: %s", error, extra={"plant_id": plant_id})
-            raise Refusal(500, "damaged_record", f"{error}; run `recloser verify`") from None
+            raise damaged(error) from None
 
     async def answer(self, plant_id: str, ask: Ask) -> None:
         try:

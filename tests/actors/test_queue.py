@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from functools import partial
 
 import pytest
 from attrs import evolve
@@ -9,6 +10,7 @@ from attrs import evolve
 from recloser import non_retryable, ok, retryable
 from recloser.actors.cases import Case
 from recloser.actors.envelopes import Refusal
+from recloser.actors.values import digest
 from recloser.testing import Rehearsal
 from tests.harness.confs import faked
 
@@ -55,21 +57,41 @@ def test_priority_holds_within_a_batch_though_a_slot_is_free(conf):
         assert bodies(stage) == [2, 1, 0]
 
 
-def test_a_case_starts_during_its_first_commit_and_sends_nothing_if_that_fails(conf):
-    with Rehearsal(conf(PORTS, {"r": WORK + SINK}), {"work": ok("made"), "sink": ok(1)}) as stage:
+def test_a_single_item_takes_no_slot_from_a_batch_that_is_being_committed(conf):
+    routes = {"r": {"priority": "body", "steps": WORK}}
+    with Rehearsal(conf(PORTS, routes, ONE_AT_A_TIME), {"work": taking(1)}) as stage:
         stage.advance(10)
+        submit = partial(stage.estate.ask, "acme", "submit", route="r", headers={}, wait_s=10)
 
-        def full_disk(applied):
-            return "no space left"
+        async def together():
+            await asyncio.gather(
+                submit(items=[("a" * 32, b"9")], batch=True), submit(items=[("b" * 32, b"0")], batch=False)
+            )
 
-        stage.shard.write = full_disk
-        with pytest.raises(Refusal, match="the store cannot be written"):
+        stage.loop.run_until_complete(together())
+        assert bodies(stage) == [9, 0]
+
+
+@pytest.mark.parametrize(("keys", "early_calls"), [({}, ["lost"]), ({"serial_key": "body"}, [])])
+def test_what_a_case_may_have_done_when_its_first_commit_fails(conf, keys, early_calls):
+    with Rehearsal(conf(PORTS, {"r": {"steps": WORK + SINK, **keys}}), {"work": ok("made"), "sink": ok(1)}) as stage:
+        stage.advance(10)
+        stage.shard.write = lambda applied: "no space left"
+        with pytest.raises(Refusal, match="was not accepted"):
             stage.submit("r", "lost")
         del stage.shard.write
         stage.advance(10_000)
-        assert (bodies(stage), bodies(stage, "sink")) == (["lost"], [])
+        assert (bodies(stage), bodies(stage, "sink")) == (early_calls, [])
         assert stage.run("r", "kept").case.state == "terminal"
         assert len(stage.ask("cases")["cases"]) == 1
+
+
+def test_an_item_whose_ledger_entry_is_damaged_does_not_sink_its_batch(conf):
+    with Rehearsal(conf(PORTS, {"r": WORK}), {"work": ok(1)}) as stage:
+        stage.shard.put(b"acme\0I" + digest(["r", "old"]), b"\xc1")
+        items = [(f"{n:032x}", b"1", key) for n, key in enumerate(["before", "old", "after"])]
+        before, old, after = stage.ask("submit", route="r", items=items, headers={}, wait_s=10, batch=True)
+        assert (before["state"], old["error"]["code"], after["state"]) == ("terminal", "damaged_record", "terminal")
 
 
 def test_a_backlog_runs_in_order_across_a_crash_and_holds_up_no_other_plant(conf):

@@ -35,7 +35,7 @@ WEDGE = """
     from recloser.actors.runner import CaseRunner
 
     def wedge(exchange):
-        CaseRunner._may_lease = lambda self: False
+        CaseRunner._may_lease = lambda self, **_: False
         return recloser.completed(exchange)
 """
 needs_prometheus = pytest.mark.skipif(not shutil.which("prometheus"), reason="Prometheus is not installed")
