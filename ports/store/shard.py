@@ -186,7 +186,7 @@ class Shard:
                     self.env.reader_check()  # a reader that was killed would pin its pages for ever
                 transaction = self.env.begin(write=True)
                 try:
-                    for key, value in sorted(self._committing.items()):  # in order, they fill their pages better
+                    for key, value in self._committing.items():
                         transaction.delete(key) if value is None else transaction.put(key, value)
                     if self._purpose != "free":
                         self.room.claim(transaction, len(self._committing))
