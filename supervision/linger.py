@@ -10,7 +10,7 @@ LONGEST_S = 0.006
 def linger_s(in_hand: int, company: int) -> float:
     """`in_hand` counts the requests that are not yet answered, and `company` those that went together last time.
 
-    With few in hand, the wait would cap the rate. With little company, those in hand are waiting for something else.
+    With few others in hand, a wait would cap the rate. With little company, the others are waiting for something else.
     """
-    wait_s = min(LONGEST_S, in_hand * PER_REQUEST_S, (company - 2) * PER_COMPANION_S)
+    wait_s = min(LONGEST_S, (in_hand - company) * PER_REQUEST_S, (company - 2) * PER_COMPANION_S)
     return wait_s if wait_s >= SHORTEST_S else 0

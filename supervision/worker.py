@@ -22,7 +22,7 @@ from recloser.supervision.process import LoopProcess
 from recloser.supervision.remote_port import PortProcesses
 from recloser.supervision.thespian_seams import Endpoint
 
-COMMIT_LINGERS = 2
+COMMIT_LINGERS = 3
 """A commit costs more than a frame, so it waits longer for company."""
 CAREFUL_S = 60
 """For this long after a worker's death, its successor commits each lease before running it, and keeps a witness."""

@@ -31,7 +31,7 @@ class Committer:
         self._linger_s = linger_s
         self._company = 0
         self._dirty: dict[Committable, None] = {}
-        self._hurried = False
+        self._hurried = self._lingers = False
         self._timer: asyncio.Handle | None = None
         self._round: list[Committable] = []
         self._results: list[tuple[Committable, str]] = []
@@ -58,7 +58,8 @@ class Committer:
     def _schedule(self) -> None:
         if self._timer:
             self._timer.cancel()
-        delay_s = max(self._linger_s(self._company), 0 if self._hurried else UNAWAITED_S)
+        linger_s = self._linger_s(self._company)
+        self._lingers, delay_s = linger_s > 0, max(linger_s, 0 if self._hurried else UNAWAITED_S)
         self._timer = asyncio.get_running_loop().call_later(delay_s, self._begin)
 
     def _begin(self) -> None:
@@ -80,9 +81,10 @@ class Committer:
         self._applied.get()
 
     def _write(self, shard: Committable, turns: "queue.SimpleQueue[bool]", loop: asyncio.AbstractEventLoop) -> None:
-        with suppress(OSError):  # a worker's other threads wait their turn for a core, but cases wait for this one
-            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
         while turns.get():
+            # A writer wakes several times a commit. It takes a core from others only when cases are in a hurry.
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH if self._lingers else os.SCHED_OTHER, os.sched_param(0))
             failure = shard.write(partial(self._applied.put, None))
             with self._counting:
                 self._results.append((shard, failure))
