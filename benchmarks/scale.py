@@ -8,7 +8,7 @@ from benchmarks import filling, rig
 
 PLANTS = 1000
 CASES = 1_000_000
-ROUNDS = 3
+ROUNDS = 5
 SECONDS = 4
 IDLE_S = 10
 
