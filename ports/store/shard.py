@@ -22,6 +22,8 @@ Batch = dict[bytes, bytes | None]
 
 MAP_BYTES = 256 << 30
 PROBE_EVERY_S = 0.25
+REMAP_BYTES = 2 << 20
+"""After writing this much, a shard maps its file afresh, or each page that it has read would stay resident."""
 
 _PROBE_KEYS = [b"\0probe" + number.to_bytes(1) for number in range(256)]
 _PROBE_PAGE = bytes(3000)
@@ -43,6 +45,7 @@ class Shard:
         )
         self.room = Room(path, map_bytes)
         self._mapped_bytes = self.room.span_bytes()
+        self._bytes_since_mapped = 0
         self.env = self._open(map_size=self._mapped_bytes)
         self.name = path.stem
         self.down = ""
@@ -173,11 +176,16 @@ class Shard:
             self._pending = dict.fromkeys(_PROBE_KEYS, _PROBE_PAGE)
         self._committing, self._committed, self._pending, self._waiting = self._pending, self._waiting, {}, []
         self._drop_snapshot()
-        if self.room.map_bytes + RESERVE_BYTES > self._mapped_bytes:  # only now is no transaction open
-            self._mapped_bytes = self.room.span_bytes()
-            with suppress(lmdb.Error):  # the commit then fails, and says why
-                self.env.set_mapsize(self._mapped_bytes)
+        self._bytes_since_mapped += sum(map(len, filter(None, self._committing.values())))
+        if self._bytes_since_mapped > REMAP_BYTES or self.room.map_bytes + RESERVE_BYTES > self._mapped_bytes:
+            self._remap()
         return len(self._committed)
+
+    def _remap(self) -> None:
+        """Only while no transaction is open."""
+        self._bytes_since_mapped, self._mapped_bytes = 0, max(self._mapped_bytes, self.room.span_bytes())
+        with suppress(lmdb.Error):  # the commit then fails, and says why
+            self.env.set_mapsize(self._mapped_bytes)
 
     def write(self, applied: Callable[[], None]) -> str:
         try:

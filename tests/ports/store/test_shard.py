@@ -6,6 +6,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import psutil
 import pytest
 
 from recloser.actors.clock import Clock
@@ -38,6 +39,17 @@ async def rewrite(shard, times):
         shard.put(b"key", bytes([number % 256]) * 3000)
         await shard.synced()
     return shard.env.info()["last_pgno"]
+
+
+def test_what_was_written_and_read_does_not_stay_resident(with_shard):
+    async def scenario(shard):
+        for number in range(400):
+            shard.put(key := number.to_bytes(4), value := os.urandom(100_000))
+            await shard.synced()
+            assert shard.get(key) == value
+        assert sum(found.rss for found in psutil.Process().memory_maps() if found.path == shard.env.path()) < 10 << 20
+
+    with_shard(scenario)
 
 
 def test_a_full_map_loses_nothing_acknowledged_and_can_be_freed(with_shard):
