@@ -4,7 +4,7 @@ import statistics
 
 from benchmarks import rig
 
-ROUNDS = 3
+ROUNDS = 5
 SECONDS = 10
 
 
