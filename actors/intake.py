@@ -73,7 +73,7 @@ def accept(plant: Plant, route_name: str, item: Item, headers: dict[str, str]) -
     if ledger_key:
         plant.store.table("intake").put(ledger_key, [case.id, content])
     plant.tally["accepted", route.name] += 1
-    return Receipt(case, False, False, exchange)
+    return Receipt(case, start=exchange)
 
 
 def pin(plant: Plant, version: str, value: Json) -> None:

@@ -14,11 +14,6 @@ BATCH_ITEMS = (1000, 10_000)
 LONE_CASES = 100
 
 
-class Echo(PortActor):
-    async def handle(self, call):
-        return ok(call.body)
-
-
 class BlockingEcho(PortActor):
     def handle(self, call):
         return ok(call.body)
@@ -55,7 +50,7 @@ def _command_s(count, *command):
 
 
 def measure():
-    ports = {"in_worker": {"type": f"{__name__}:Echo"}, "isolated": {"type": f"{__name__}:BlockingEcho"}}
+    ports = {"in_worker": {"type": "benchmarks.segments:Echo"}, "isolated": {"type": f"{__name__}:BlockingEcho"}}
     with rig.scratch() as folder:
         conf = write_conf(folder / "conf", ports, {name: [{"to": name}] for name in ports})
         with rig.start_node(conf, folder / "data") as node:

@@ -19,7 +19,7 @@ from recloser.actors.values import BadValue, Json, encode, parse
 from recloser.ports import http_client
 from recloser.ports.base import PortActor
 from recloser.ports.connection import Connection
-from recloser.ports.http_client import ClientError, Response
+from recloser.ports.http_client import ClientError, Response, Url
 from recloser.ports.results import Parsed
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
@@ -83,7 +83,7 @@ class HttpPort(PortActor):
         self._url = _Template(settings.url)
         self._query = {name: _Template(text) for name, text in settings.query.items()}
         is_fixed = not (self._query or _PLACEHOLDER.search(settings.url))
-        self._fixed_url = http_client.parsed(settings.url) if is_fixed else None
+        self._fixed_url = Url(settings.url) if is_fixed else None
         self._signer = Webhook(settings.sign) if settings.sign else None
         self._has_body = settings.method not in ("GET", "DELETE")
         self._headers = settings.headers_over({"content-type": "application/json"} if self._has_body else {})

@@ -20,7 +20,7 @@ from pyreqwest.response import Response
 from recloser.actors.calls import Result, non_retryable, retryable, timed_out
 from recloser.actors.values import BadValue, Json, over_limit, parse
 
-__all__ = ["Client", "ClientError", "Response"]
+__all__ = ["Client", "ClientError", "Response", "Url"]
 
 _TRY_LATER = frozenset({408, 425, 429})
 _NOT_ACTED_ON = _TRY_LATER | {503}
@@ -42,11 +42,6 @@ def client(ca_pem: str | None = None, identity_pem: str | None = None, proxy: st
 
         builder = builder.proxy(ProxyBuilder.all(proxy))
     return builder.build()
-
-
-def parsed(url: str) -> Url:
-    """For an address that many requests will go to."""
-    return Url(url)
 
 
 def request(

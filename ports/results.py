@@ -45,8 +45,8 @@ def sealed(result: object, call: Call, conf: PlantConf) -> Result:
     if result.kind != "ok":
         return _bounded_error(evolve(result, body=body, usage=usage), conf)
     if conf.scrubber.finds(data):
-        body = conf.scrubber.value(body)
-    return result if is_private and body is result.body else Result("ok", body, usage=usage)
+        return Result("ok", conf.scrubber.value(body), usage=usage)
+    return result if is_private else Result("ok", body, usage=usage)
 
 
 def _bounded_error(result: Result, conf: PlantConf) -> Result:

@@ -126,7 +126,7 @@ class LmdbCases:
 
     def index_keys(self, filed: Filed, name: bytes) -> list[bytes]:
         plant, (state, rank, parked, due_ms, waits_on, outage) = self._plant, filed
-        found = [plant + keys.state_tag(state) + name]
+        found = [self._by_state(state) + name]
         if rank:
             found.append(plant + keys.READY + rank.to_bytes(8) + name)
         if parked:

@@ -75,8 +75,6 @@ class Visit:
 
     async def read(self, most: int, head: bytes = b"") -> bytes:
         """`head` and the rest of the body, or as much as shows that they are longer than `most`."""
-        if self.request.content.is_eof():
-            return head + self.request.content.read_nowait()
         pieces, size = [head] if head else [], len(head)
         while size <= most and (piece := await self.piece()):
             pieces.append(piece)
