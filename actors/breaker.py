@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import OrderedDict
-from typing import NamedTuple
 
+from attrs import define
 from thespian.actors import ActorAddress
 
 from .base import PlantActor
@@ -44,7 +44,8 @@ _VERDICTS: dict[Kind, Verdict] = {
 }
 
 
-class _Flight(NamedTuple):
+@define
+class _Flight:
     """An attempt that is with the port."""
 
     attempt: Attempt
@@ -122,6 +123,11 @@ class Breaker(PlantActor):
         flying = len(self._flying)
         if flying >= policy.max_in_flight or (self._spec.isolated and flying >= policy.processes):
             return False
+        is_paced = policy.rate_per_s or policy.shared_rate_per_s or self._throttle.is_limiting
+        return not is_paced or self._take_paced_turn()
+
+    def _take_paced_turn(self) -> bool:
+        policy = self._spec.policy
         rate_per_s = policy.rate_per_s
         catch_up_s = 0.002  # the loop's timers are good to a millisecond
         found_per_s = self._throttle.rate_per_s(self._now_ms())
@@ -198,9 +204,10 @@ class Breaker(PlantActor):
         port, tally = self._port, self._plant.tally
         result = checked(self._plant, port, flight.attempt.call, answer.result)
         now_ms = self._now_ms()
+        took_ms = now_ms - flight.left_ms
         tally["calls", port, result.kind] += 1
-        tally["call_ms", port] += now_ms - flight.left_ms
-        tally["call_took", port, latency.bucket(now_ms - flight.left_ms)] += 1
+        tally["call_ms", port] += took_ms
+        tally["call_took", port, latency.bucket(took_ms)] += 1
         if result.usage:
             for unit, amount in result.usage.items():
                 tally["usage", port, unit] += amount

@@ -17,6 +17,7 @@ from .host.time_slices import TimeSlices
 from .model.breaker_rules import Circuit
 from .model.cases import Case
 from .model.clock import Clock
+from .model.outcomes import Exchange
 from .model.policy import DAY_MS, Limits, Policy, between
 from .model.secrets import Scrubber
 from .model.store import PlantStore
@@ -37,6 +38,15 @@ class RunningCase(Protocol):
     suspended_on: list[Wait]
 
     def interrupt(self, why: Interruption) -> None: ...
+
+
+@define
+class Accepted:
+    """A new case that is kept in memory until it is leased, which is usually at its first commit."""
+
+    case: Case
+    start: Exchange | None
+    """Its parsed input, if that is kept too."""
 
 
 @frozen
@@ -127,6 +137,8 @@ class Plant:
     """Each breaker's present state. Only that breaker writes it."""
     runs: Mapping[str, RunningCase] = Factory(dict)
     """The cases that are running, by id. The runner keeps it."""
+    accepted: dict[str, Accepted] = Factory(dict)
+    """Some of the cases that are queued and have never run, by id. The runner keeps it."""
     pinned: set[str] = Factory(set)
     """Versions that are known to be in the store."""
     tally: defaultdict[tuple[str, ...], int] = Factory(lambda: defaultdict(int))
@@ -144,5 +156,5 @@ class Plant:
 
     def live_case(self, case_id: str) -> Case | None:
         """The one copy of the case that may be changed and saved."""
-        run = self.runs.get(case_id)
-        return run.case if run else self.store.cases.load(case_id)
+        held = self.runs.get(case_id) or self.accepted.get(case_id)
+        return held.case if held else self.store.cases.load(case_id)

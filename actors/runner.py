@@ -18,12 +18,13 @@ from .engine.run import Run, Services
 from .envelopes import Exited, Reconfigured, Recovered, Settled
 from .model import waits
 from .model.cases import Case
-from .model.outcomes import Error, Exchange
+from .model.outcomes import Error
 from .model.store import Damaged, StoreDown
+from .plant import Accepted
 from .scheduler.endings import Endings, RunResult, set_aside
 from .scheduler.execution import execute
 from .scheduler.operations import Operations
-from .scheduler.queue_front import WINDOW, ReadyCases
+from .scheduler.queue_front import ReadyCases
 from .scheduler.schedules import Schedules
 from .scheduler.waiting_callers import WaitingCallers
 from .scheduler.waker import Waker
@@ -32,9 +33,10 @@ log = logging.getLogger("recloser")
 
 LEASES_PER_TURN = 8
 """A plant whose cases end at once, as behind an open breaker, would otherwise fill each turn of the worker's loop."""
-KEPT_INPUT_BYTES = 16 << 10
+KEPT_CASES = 512
+"""So many new cases stay in memory until they are leased. The first few keep their parsed input, if that is small."""
 KEPT_INPUTS = 64
-"""A few new and small cases keep their parsed input until they are leased, which is usually at their first commit."""
+KEPT_INPUT_BYTES = 16 << 10
 
 
 class CaseRunner(PlantActor):
@@ -49,7 +51,8 @@ class CaseRunner(PlantActor):
         plant.paused = bool(plant.store.table("plant").get("paused"))
         self._runs: dict[str, Run] = {}
         plant.runs = self._runs
-        self._never_run: dict[str, Exchange | None] = {}
+        self._accepted: dict[str, Accepted] = {}
+        plant.accepted = self._accepted
         self._leased = 0
         self._ready = ReadyCases(plant.store.queue)
         self._time_limit: asyncio.TimerHandle | None = None
@@ -94,6 +97,7 @@ class CaseRunner(PlantActor):
             for run in self._runs.values():
                 run.interrupt("exit")
             self._runs.clear()
+            self._accepted.clear()
             self._callers.close()
             self._waker.close()
             self._schedules.close()
@@ -102,9 +106,9 @@ class CaseRunner(PlantActor):
         receipt = intake.accept(self._plant, route, item, headers, parent)
         case = receipt.case
         if receipt.start:
-            if case.rank and len(self._never_run) < WINDOW:  # its journal is empty, which spares it most reads
-                is_kept = len(self._never_run) < KEPT_INPUTS and case.size <= KEPT_INPUT_BYTES
-                self._never_run[case.id] = receipt.start if is_kept else None
+            if case.rank and len(self._accepted) < KEPT_CASES:
+                keeps_input = len(self._accepted) < KEPT_INPUTS and case.size <= KEPT_INPUT_BYTES
+                self._accepted[case.id] = Accepted(case, receipt.start if keeps_input else None)
             self._offer(case)
         return receipt
 
@@ -132,12 +136,12 @@ class CaseRunner(PlantActor):
     def _pump(self) -> None:
         while not self._ready.is_empty and self._may_lease() and (place := self._ready.pop()):
             rank, case_id = place
-            if case_id not in self._runs:
-                is_new = case_id in self._never_run
-                start = self._never_run.pop(case_id, None)
-                case = self._plant.store.cases.recover(case_id)
-                if case and case.rank == rank:
-                    self._lease(case, start, is_new=is_new and case.run == 1)
+            if case_id in self._runs:
+                continue
+            accepted = self._accepted.pop(case_id, None)
+            case = accepted.case if accepted else self._plant.store.cases.recover(case_id)
+            if case and case.rank == rank:
+                self._lease(case, accepted)
 
     def _may_lease(self) -> bool:
         plant = self._plant
@@ -145,12 +149,12 @@ class CaseRunner(PlantActor):
             return False
         return self._actor_alive and not (plant.paused or plant.conf.held or plant.host.draining or plant.store.down)
 
-    def _lease(self, case: Case, start: Exchange | None, *, is_new: bool) -> None:
+    def _lease(self, case: Case, accepted: Accepted | None) -> None:
         if not self._leased:
             self._loop.call_soon(self._next_turn)
         self._leased += 1
-        run = self._runs[case.id] = Run(self._plant, case, self._services, is_new=is_new)
-        run.start = start
+        run = self._runs[case.id] = Run(self._plant, case, self._services, is_new=accepted is not None)
+        run.start = accepted.start if accepted else None
         run.task = self._loop.create_task(self._drive(run))
         if self._time_limit is None:
             self._watch_time()

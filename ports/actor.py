@@ -10,6 +10,7 @@ from thespian.actors import ActorAddress
 
 from recloser.actors.base import PlantActor
 from recloser.actors.envelopes import Abandon, Answer, Attempt, Retire
+from recloser.actors.host.deadlines import Deadlines
 from recloser.actors.host.watchdog import interruptible
 from recloser.actors.model.calls import reply_lost, timed_out
 
@@ -26,7 +27,6 @@ stopping: "set[asyncio.Task[None]]" = set()
 @define
 class _InHand:
     attempt: Attempt
-    deadline: asyncio.TimerHandle
     caller: ActorAddress
     task: "asyncio.Task[None] | None" = None
     """None while it waits for the start hook."""
@@ -35,6 +35,7 @@ class _InHand:
 class LocalPort(PlantActor):
     def _starting(self) -> None:
         self._in_hand: dict[int, _InHand] = {}
+        self._deadlines = Deadlines(self._overdue)
         self._start_hook: asyncio.Task[None] | None = None
         self._retiring = False
         self._host = PortHost(new_port(self._plant, self._plant.conf.ports[self._port]))
@@ -46,13 +47,11 @@ class LocalPort(PlantActor):
             self._drop(message.id)
         elif type(message) is Retire:
             self._retiring = True
-            self._exit_if_retired()
+            self._exit_if_idle()
 
     def _take(self, attempt: Attempt, caller: ActorAddress) -> None:
-        due_s = self._loop.time() + attempt.call.deadline_ms / 1000
-        held = self._in_hand[attempt.id] = _InHand(
-            attempt, self._loop.call_at(due_s, self._overdue, attempt, due_s), caller
-        )
+        self._deadlines.start(attempt.id, attempt.call.deadline_ms / 1000)
+        held = self._in_hand[attempt.id] = _InHand(attempt, caller)
         if self._host.is_started:
             held.task = self._as_task(self._serve(attempt), attempt)
         elif self._start_hook is None:  # a task of its own, so that one which outlasts a call's deadline gets done
@@ -65,6 +64,7 @@ class LocalPort(PlantActor):
     def _exiting(self) -> None:
         super()._exiting()
         self._retiring = False
+        self._deadlines.close()
         for call_id in list(self._in_hand):
             self._drop(call_id)
         if self._start_hook:
@@ -76,20 +76,22 @@ class LocalPort(PlantActor):
 
     def _drop(self, call_id: int, answer: Answer | None = None, *, finished: bool = False) -> None:
         if held := self._in_hand.pop(call_id, None):
-            held.deadline.cancel()
+            self._deadlines.cancel(call_id)
             if answer:
                 self.send(held.caller, answer)
             if held.task and not finished:
                 held.task.cancel()
-        self._exit_if_retired()
+        if self._retiring:
+            self._exit_if_idle()
 
-    def _exit_if_retired(self) -> None:
-        if self._retiring and not self._in_hand:
+    def _exit_if_idle(self) -> None:
+        if not self._in_hand:
             self._exit()
 
-    def _overdue(self, attempt: Attempt, due_s: float) -> None:
+    def _overdue(self, call_id: int, late_s: float) -> None:
+        attempt = self._in_hand[call_id].attempt
         deadline_ms = attempt.call.deadline_ms
-        starved = (self._loop.time() - due_s) * 1000 > max(50, deadline_ms / 2)  # the worker was busy, not the service
+        starved = late_s * 1000 > max(50, deadline_ms / 2)  # the worker was busy, not the service
         result = timed_out(deadline_ms)
         if attempt.call.accepted:
             result = reply_lost("bad_reply", "the reply is unfinished at the port's `deadline_ms`")

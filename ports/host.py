@@ -19,8 +19,12 @@ START_HOOK_S = 120
 STOP_HOOK_S = 5
 
 
-async def awaited(value: Any) -> Any:
-    return await value if hasattr(value, "__await__") else value
+def awaited(value: Any) -> Awaitable[Any]:
+    return value if hasattr(value, "__await__") else _given(value)  # type: ignore[no-any-return]
+
+
+async def _given(value: Any) -> Any:
+    return value
 
 
 class PortHost:
@@ -42,7 +46,9 @@ class PortHost:
         """Whatever the port's code returns. `results.checked_result` makes a result of it."""
         if not self.is_started:
             await self.start()
-        return await self._finish(self._code.handle(call))
+        result = await self._finish(self._code.handle(call))
+        call.forget_body()
+        return result
 
     async def stop(self) -> None:
         if self.is_started:

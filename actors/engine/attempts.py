@@ -1,11 +1,13 @@
 """What calls and side effects share: one attempt at a port, and the record of the attempts so far."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from typing import NamedTuple, TypeVar
+import itertools
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
-from ..envelopes import Settled
+from attrs import define
+
+from ..envelopes import Attempt, Settled
 from ..model import waits
 from ..model.calls import OVER_BUDGET, TOO_MANY_REQUESTS, Call
 from ..model.entries import Reply, Retries, StepRequest
@@ -17,16 +19,19 @@ from ..plant import PortSpec
 from .alerts import raise_alert
 from .run import Run, Scope
 
+T = TypeVar("T")
 R = TypeVar("R", bound=Reply)
 P = TypeVar("P", bound=Retries)
 
 KEPT_FAILURES = 10
 SPREAD_MS = 10
 """Cases that wait on a port look at it again about this far apart, however many they are."""
-_NO_TURN = nullcontext()
+
+_attempt_ids = itertools.count()
 
 
-class Message(NamedTuple):
+@define
+class Message:
     """What goes to a port."""
 
     key: str
@@ -35,7 +40,8 @@ class Message(NamedTuple):
     side_effect: bool
 
 
-class Tried(NamedTuple):
+@define
+class Tried:
     """An attempt that has ended."""
 
     spec: PortSpec
@@ -93,7 +99,7 @@ async def attempt(
         alone = ports.answered_ms[spec.name] > retries.failed_ms
         suspect = alone or retries.lone_failures > 0
     began_ms = run.clock.wall_ms()
-    pending = ports.send(spec.name, call, exchange, repeated=repeated, suspect=suspect)
+    pending = ports.send(spec.name, Attempt(next(_attempt_ids), call, exchange, repeated, suspect))
     try:
         settled = await (run.guard(pending.settled, scope.timeouts) if scope.timeouts else pending.settled)
     except BaseException:
@@ -102,13 +108,12 @@ async def attempt(
     return Tried(spec, number, began_ms, settled, alone)
 
 
-def turn_for(scope: Scope, spec: PortSpec, request: StepRequest) -> AbstractAsyncContextManager[None]:
-    """Hold it for as long as the request's payload is in memory."""
-    return _large_request_turn(scope, spec) if request.is_large else _NO_TURN
+def in_turn(scope: Scope, spec: PortSpec, request: StepRequest, work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+    """For work that holds the request's payload in memory. A large one first waits until the port has room for it."""
+    return _after_turn(scope, spec, work) if request.is_large else work()
 
 
-@asynccontextmanager
-async def _large_request_turn(scope: Scope, spec: PortSpec) -> AsyncIterator[None]:
+async def _after_turn(scope: Scope, spec: PortSpec, work: Callable[[], Awaitable[T]]) -> T:
     run = scope.run
     turns = run.services.ports.large_request_turns(spec)
     acquiring = run.loop.create_task(turns.acquire())
@@ -116,7 +121,7 @@ async def _large_request_turn(scope: Scope, spec: PortSpec) -> AsyncIterator[Non
         await run.guard(asyncio.shield(acquiring), scope.timeouts)
         await run.plant.give_way()
         scope.check()
-        yield
+        return await work()
     finally:
         if not acquiring.cancel() and not acquiring.cancelled():
             turns.release()

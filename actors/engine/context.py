@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from random import Random
@@ -60,14 +60,14 @@ class StepContext:
 
     # Calls and commits. Each is answered from the journal if it has been made before.
 
-    async def call(self, path: str, exchange: Exchange, request: StepRequest, *, exact_key: bool = False) -> Outcome:
-        return await retries.call(self._scope, path, exchange, request, self._key(path, request.key, exact_key))
+    def call(self, path: str, exchange: Exchange, request: StepRequest, *, exact_key: bool) -> Awaitable[Outcome]:
+        return retries.call(self._scope, path, exchange, request, self._key(path, request.key, exact_key))
 
-    async def effect(
-        self, path: str, exchange: Exchange, request: StepRequest, *, exact_key: bool = False, needs_reply: bool = True
-    ) -> Outcome:
+    def effect(
+        self, path: str, exchange: Exchange, request: StepRequest, *, exact_key: bool, needs_reply: bool
+    ) -> Awaitable[Outcome]:
         key = self._key(path, request.key, exact_key)
-        return await effects.send(self._scope, path, exchange, request, key, needs_reply)
+        return effects.send(self._scope, path, exchange, request, key, needs_reply)
 
     def state_get(self, path: str, key: bytes) -> Json:
         return plant_state.get(self._scope, self._reads, path, key)
@@ -96,12 +96,12 @@ class StepContext:
 
     def remember(self, kind: type[T], path: str, request: StepRequest | None, make: Callable[[], T]) -> T:
         """What `make` gave the first time that the case came here."""
-        data = self.journal.recall(kind, path, request)
-        if data is None:
+
+        def make_if_allowed() -> T:
             self._scope.check(timeouts=False)
-            data = make()
-            self.journal.record(path, data, request)
-        return data
+            return make()
+
+        return self.journal.remember(kind, path, request, make_if_allowed)
 
     def alert(self, path: str, kind: str, message: str) -> None:
         """Raises it once, however often the case is resumed."""

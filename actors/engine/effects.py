@@ -1,6 +1,7 @@
 """Side effects. Key and bytes are on disk before the first send, and the call is never given up, only parked."""
 
 import asyncio
+from functools import partial
 
 from ..host.crash_points import reach
 from ..model import waits
@@ -127,8 +128,7 @@ class _Delivery:
             elif self._retries.parked:
                 await scope.wait(waits.for_operator(port, self._retries.parked))
             elif not await attempts.wait_out_backoff(scope, spec, self._retries):
-                async with attempts.turn_for(scope, spec, self._request):
-                    then = await self._try(spec)
+                then = await attempts.in_turn(scope, spec, self._request, partial(self._try, spec))
                 if isinstance(then, EffectResult):
                     return self._settled(then)
                 if then:

@@ -3,8 +3,8 @@
 import hashlib
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ log = logging.getLogger("recloser")
 
 _CORRELATION_ID = re.compile(r"[!-~]{1,128}")
 _LABEL_LENGTH = 1024
+_BAD_INPUT = BadValue, Invalid, StepError
 
 
 class Item(NamedTuple):
@@ -67,7 +68,7 @@ def accept(plant: Plant, route_name: str, item: Item, headers: dict[str, str], p
         raise Refusal("not_found", "unknown_route", unknown("route", route_name, plant.conf.routes))
     if plant.store.cases.load(item.case_id) and (sent_before := plant.live_case(item.case_id)):
         return Receipt(sent_before)
-    with _refusing():
+    try:
         body, text = _body(plant, route, item.data, headers)
         exchange = Exchange(body, {}, (), Origin(item.case_id, route.name, headers, plant.conf.settings))
         if route.reads_time:
@@ -79,12 +80,14 @@ def accept(plant: Plant, route_name: str, item: Item, headers: dict[str, str], p
             ledger_key = digest([route.name, key])
             content = item.content or digest(body)
             known = plant.store.table("intake").get(ledger_key)
-            if not known and repr(key) != repr(as_written):  # release 0.1.0 stored 1.0 as it was written
+            if not known and key is not as_written and repr(key) != repr(as_written):  # release 0.1.0 stored 1.0 as it was written
                 known = plant.store.table("intake").get(digest([route.name, as_written]))
             receipt = known and _repeated(plant, route, LedgerRow(*known), content, parent)
             if receipt:
                 return receipt
         case = _new_case(plant, route, item, exchange, key)
+    except _BAD_INPUT as error:
+        raise _refusal(error) from None
     _check_room(plant, case)
     pin(plant, route.version, route.source)
     pin(plant, plant.conf.settings_version, plant.conf.settings)
@@ -131,25 +134,23 @@ def _as_value(text: str) -> Json:
 def replace_input(plant: Plant, case: Case, item: Item, headers: dict[str, str]) -> None:
     """For a final case that was queued in shadow mode, and so perhaps with a made-up reply in its body."""
     route = plant.conf.routes[case.route]
-    with _refusing():
+    try:
         body, text = _body(plant, route, item.data, headers)
         exchange = Exchange(body, {}, (), Origin(case.id, route.name, headers, plant.conf.settings))
         case.serial = _new_case(plant, route, item, exchange, None).serial
+    except _BAD_INPUT as error:
+        raise _refusal(error) from None
     case.shadow_parent = False
     plant.store.table("intake").put(case.intake_key, [case.id, digest(body)])
     plant.store.cases.save_input(case.id, text, headers)
 
 
-@contextmanager
-def _refusing() -> Iterator[None]:
-    try:
-        yield
-    except BadValue as error:
-        raise bad_input(error) from None
-    except Invalid as error:
-        raise Refusal("invalid", error.code, str(error), field=error.field) from None
-    except StepError as error:
-        raise Refusal("invalid", error.error.code, str(error)) from None
+def _refusal(error: BadValue | Invalid | StepError) -> Refusal:
+    if isinstance(error, BadValue):
+        return bad_input(error)
+    if isinstance(error, Invalid):
+        return Refusal("invalid", error.code, str(error), field=error.field)
+    return Refusal("invalid", error.error.code, str(error))
 
 
 def pin(plant: Plant, version: str, value: Json) -> None:

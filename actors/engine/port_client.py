@@ -1,21 +1,20 @@
 """The runner's side of its calls: it sends each attempt to a breaker, and hands the outcome to the step that waits."""
 
 import asyncio
-import itertools
 from collections import defaultdict
 from collections.abc import Callable
-from typing import NamedTuple
+
+from attrs import define
 
 from ..envelopes import Abandon, Attempt, Settled, settled
-from ..model.calls import PORT_DOWN, Call, crashed, retryable
+from ..model.calls import PORT_DOWN, crashed, retryable
 from ..model.clock import Clock
-from ..model.outcomes import Completed, Exchange
+from ..model.outcomes import Completed
 from ..plant import PortSpec
 
-_attempt_ids = itertools.count()
 
-
-class Pending(NamedTuple):
+@define
+class Pending:
     port: str
     attempt: Attempt
     sent_ms: int
@@ -33,8 +32,7 @@ class PortClient:
         self.answered_ms: defaultdict[str, int] = defaultdict(int)
         """For each port, when the latest of the calls that it has answered was sent."""
 
-    def send(self, port: str, call: Call, exchange: Exchange, *, repeated: bool, suspect: bool) -> Pending:
-        attempt = Attempt(next(_attempt_ids), call, exchange, repeated, suspect)
+    def send(self, port: str, attempt: Attempt) -> Pending:
         pending = Pending(port, attempt, self._clock.now_ms(), self._loop.create_future())
         if self._tell(f"breaker/{port}", attempt):
             self._pending[attempt.id] = pending
@@ -54,10 +52,10 @@ class PortClient:
             return None
         pending.settled.set_result(message)
         outcome = message.outcome
-        worked = isinstance(outcome, Completed)
-        if isinstance(outcome, Completed) or outcome.error.kind == "non_retryable":
-            self.answered_ms[pending.port] = max(self.answered_ms[pending.port], pending.sent_ms)
-        return pending.port if worked else None
+        is_answer = isinstance(outcome, Completed) or outcome.error.kind == "non_retryable"
+        if is_answer and pending.sent_ms > self.answered_ms[pending.port]:
+            self.answered_ms[pending.port] = pending.sent_ms
+        return pending.port if type(outcome) is Completed else None
 
     def exited(self, actor: str) -> None:
         for pending in [pending for pending in self._pending.values() if f"breaker/{pending.port}" == actor]:

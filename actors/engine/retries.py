@@ -1,10 +1,14 @@
 """A call that is no side effect, with durable retries."""
 
+from collections.abc import Awaitable
+from functools import partial
+
 from ..host.crash_points import reach
 from ..model import waits
 from ..model.calls import BREAKER_OPEN
 from ..model.entries import CallResult, CallRetries, StepRequest
 from ..model.outcomes import Completed, Error, Exchange, Outcome
+from ..plant import PortSpec
 from . import attempts
 from .alerts import raise_alert
 from .attempts import Message, Tried
@@ -29,14 +33,12 @@ async def call(scope: Scope, path: str, exchange: Exchange, request: StepRequest
             continue
         if retries and await attempts.wait_out_backoff(scope, spec, retries):
             continue
-        number = retries.attempts + 1 if retries else 1
-        async with attempts.turn_for(scope, spec, request):
-            reach("call.before_send")
-            tried = await attempts.attempt(
-                scope, spec, Message(key, request.payload, request.params, False), exchange, number, retries
-            )
+        tried = await attempts.in_turn(scope, spec, request, partial(_send, scope, spec, exchange, request, key, retries))
         reach("call.after_reply")
         outcome = tried.settled.outcome
+        if isinstance(outcome, Completed) or (outcome.error.kind == "non_retryable" and not tried.settled.parks):
+            journal.record(path, tried.reply(CallResult, run, own_key), request)
+            return outcome
         if wait := attempts.budget_wait(tried, run):
             if retries:
                 retries = retries._replace(since_ms=0)
@@ -46,9 +48,6 @@ async def call(scope: Scope, path: str, exchange: Exchange, request: StepRequest
         if tried.settled.parks:
             retries = await _park(scope, path, tried, retries)
             continue
-        if isinstance(outcome, Completed) or outcome.error.kind == "non_retryable":
-            journal.record(path, tried.reply(CallResult, run, own_key), request)
-            return outcome
         before = retries or CallRetries(port, run.case.run, 0)
         before = before._replace(since_ms=before.since_ms or run.clock.now_ms())
         retries = attempts.with_failure(before, tried, run)
@@ -62,6 +61,14 @@ async def call(scope: Scope, path: str, exchange: Exchange, request: StepRequest
         reach("retry.before_commit")
         await run.plant.store.synced()
         reach("retry.after_commit")
+
+
+def _send(
+    scope: Scope, spec: PortSpec, exchange: Exchange, request: StepRequest, key: str, retries: CallRetries | None
+) -> Awaitable[Tried]:
+    reach("call.before_send")
+    message = Message(key, request.payload, request.params, False)
+    return attempts.attempt(scope, spec, message, exchange, retries.attempts + 1 if retries else 1, retries)
 
 
 async def _park(scope: Scope, path: str, tried: Tried, before: CallRetries | None) -> CallRetries:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import Literal
 
-from attrs import define, field, frozen
+from attrs import define, field
 
 from .values import Json, decode
 
@@ -46,6 +46,10 @@ class Call:
             self._parsed = [decode(self.payload)]
         return self._parsed[0]
 
+    def forget_body(self) -> None:
+        """Once the port has answered. Memory that is freed at once is reused while it is still in the CPU's cache."""
+        self._parsed = None
+
     @property
     def params(self) -> Json:
         """The values of the step's `with`: what the route, not the case's data, tells the port."""
@@ -60,7 +64,7 @@ def span_id(key: str, attempt: int) -> str:
     return hashlib.blake2s(f"{key}#{attempt}".encode(), digest_size=8).hexdigest()
 
 
-@frozen
+@define
 class Result:
     """Made with `ok`, `retryable` or `non_retryable`. The runtime makes `timeout`."""
 

@@ -53,7 +53,8 @@ def failure(error: Error, degraded: Sequence[str] = (), state: State = "failed_i
     return Ending(state, "failed", error.code, None, degraded, error=asdict(error, recurse=False))
 
 
-class Filed(NamedTuple):
+@define
+class Filed:
     """What the store's indexes say of a case."""
 
     state: State

@@ -4,10 +4,11 @@ An entry is stored under its step's path plus the suffix of its kind, so one ste
 by position: a new field goes last, with a default. Paths are part of idempotency keys, so their spelling never changes.
 """
 
-import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
+
+from xxhash import xxh3_64_digest
 
 from .calls import Kind
 from .values import Json
@@ -21,7 +22,7 @@ class StepRequest:
     A large payload is not kept, but built again each time that it is needed: thousands of branches may be waiting.
     """
 
-    __slots__ = ("_build", "_payload", "digest", "key", "needs_digest", "params", "size", "subject")
+    __slots__ = ("_build", "_payload", "digest", "is_large", "key", "needs_digest", "params", "size", "subject")
 
     def __init__(self, subject: str, key: str = "", build: Callable[[], bytes] = bytes, params: bytes = b"") -> None:
         self.subject = subject
@@ -33,13 +34,10 @@ class StepRequest:
         """An answer that was stored with no digest may be another request's, so this one is asked again."""
         payload = build()
         self.size = len(payload)
-        self.digest = hashlib.sha256(b"\0".join((f"{subject}\0{key}".encode(), params, payload))).digest()[:8]
+        self.is_large = self.size > KEPT_PAYLOAD_BYTES
+        self.digest = xxh3_64_digest(b"\0".join((f"{subject}\0{key}".encode(), params, payload)))
         self._build = build
         self._payload = None if self.is_large else payload
-
-    @property
-    def is_large(self) -> bool:
-        return self.size > KEPT_PAYLOAD_BYTES
 
     @property
     def payload(self) -> bytes:

@@ -21,6 +21,10 @@ class Throttle:
         self._rate_per_s = 0.0
         self._span_ms = self._slowed_ms = 0
 
+    @property
+    def is_limiting(self) -> bool:
+        return self._rate_per_s > 0
+
     def accepted(self, now_ms: int) -> None:
         tick = now_ms // TICK_MS
         if self._accepted and self._accepted[-1][0] == tick:

@@ -14,11 +14,11 @@ from .exact_numbers import ExactFloat, as_decimal, exact_float
 
 Json: TypeAlias = Any
 
-_SHAPE = bytes.maketrans(b"123456789{E", b"000000000[e")
+_SHAPE = bytes.maketrans(b"123456789.E", b"0000000000e")
 _LONG_NUMBER = b"0" * 16
 """A float holds any number with fewer digits, unless it is tiny."""
-_HALF_OF_ONE = b"0" * 8
-"""A long number has so many digits on one side of its point."""
+_NEGATIVE_EXPONENT = b"0e-"
+"""It is quicker to look for than a tiny number."""
 _TINY_NUMBER = b"0e-000"
 _ALL_BUT_NUMBERS = bytes(set(range(256)) - set(b"0123456789.,"))
 _NOT_JSON = {
@@ -43,16 +43,7 @@ def over_limit(name: str, limit: int) -> BadValue:
 
 
 def parse(data: bytes, nesting: int) -> Json:
-    try:
-        value = orjson.loads(data)
-    except orjson.JSONDecodeError as error:
-        if "depth" in error.msg:  # the rest of the wording varies with the release
-            raise over_limit("nesting", nesting) from None
-        raise BadValue(f"not valid JSON: {_cause(error)} at column {error.colno}", line=error.lineno) from None
-    shape = data.translate(_SHAPE)
-    if shape.count(b"[") > nesting and _deeper_than(value, nesting):
-        raise over_limit("nesting", nesting)
-    return _unrounded(value, data, shape)
+    return _unrounded(_loaded(data, nesting), data)
 
 
 def encode(value: Json) -> bytes:
@@ -64,19 +55,26 @@ def encode(value: Json) -> bytes:
 
 def decode(data: bytes) -> Json:
     """The inverse of `encode`, for JSON text that the runtime wrote itself."""
-    return _unrounded(orjson.loads(data), data, data.translate(_SHAPE))
+    return _unrounded(orjson.loads(data), data)
 
 
 def settle(value: Json, nesting: int) -> tuple[Json, bytes]:
     """A private copy of a value that users' code made, with its JSON text."""
-    data = encode(value)
-    twin = parse(data, nesting)
-    if twin != value:  # harmless for a tuple or a date, but NaN has just become null
-        try:
+    try:
+        data = orjson.dumps(value)
+    except orjson.JSONEncodeError:  # it holds a long number, or is no JSON
+        data = encode(value)
+        twin = _loaded(data, nesting)
+    else:
+        twin = _loaded(data, nesting)
+        if twin == value:
+            return twin, data
+    try:  # a tuple or a date has changed harmlessly, but NaN has just become null
+        if b"null" in data:
             json.dumps(value, allow_nan=False, default=str)
-        except ValueError:
-            raise BadValue("not a JSON value: NaN or infinity") from None
-    return twin, data
+    except ValueError:
+        raise BadValue("not a JSON value: NaN or infinity") from None
+    return _unrounded(twin, data), data
 
 
 def snapshot(value: Json, nesting: int) -> Json:
@@ -106,10 +104,23 @@ def digest(value: Json) -> bytes:
     return hashlib.sha256(data).digest()[:16]
 
 
-def _unrounded(value: Json, data: bytes, shape: bytes) -> Json:
+def _loaded(data: bytes, nesting: int) -> Json:
+    """With long numbers rounded."""
+    try:
+        value = orjson.loads(data)
+    except orjson.JSONDecodeError as error:
+        if "depth" in error.msg:  # the rest of the wording varies with the release
+            raise over_limit("nesting", nesting) from None
+        raise BadValue(f"not valid JSON: {_cause(error)} at column {error.colno}", line=error.lineno) from None
+    if data.count(b"[") + data.count(b"{") > nesting and _deeper_than(value, nesting):
+        raise over_limit("nesting", nesting)
+    return value
+
+
+def _unrounded(value: Json, data: bytes) -> Json:
     """`value` is what orjson made of `data`. It rounds long numbers, so text that has one is read again, slowly."""
-    is_long = _HALF_OF_ONE in shape and _LONG_NUMBER in shape.replace(b".", b"")
-    if not is_long and _TINY_NUMBER not in shape:
+    shape = data.translate(_SHAPE)
+    if _LONG_NUMBER not in shape and (_NEGATIVE_EXPONENT not in shape or _TINY_NUMBER not in shape):
         return value
     try:
         if orjson.dumps(value).translate(None, _ALL_BUT_NUMBERS) == data.translate(None, _ALL_BUT_NUMBERS):

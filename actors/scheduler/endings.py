@@ -88,6 +88,7 @@ class Endings:
     def finish(self, case: Case, ending: Ending) -> None:
         """Tells those who wait once it is durable."""
         plant = self._plant
+        plant.accepted.pop(case.id, None)
         had_alert = case.parked or case.met_outage
         lifecycle.apply(plant, case, Finished(ending))
         if case.waiters:

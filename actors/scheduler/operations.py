@@ -1,8 +1,7 @@
 """What callers and operators ask of a plant's runner."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any
 
@@ -52,7 +51,7 @@ class Operations:
         self._spawn = spawn
 
     def take(self, ask: Ask) -> None:
-        with _refusing(ask):
+        try:
             match command := ask.command:
                 case Submit():
                     self._submit(ask, command)
@@ -75,11 +74,15 @@ class Operations:
                     self._callers.answer(ask, queries.answer(self._plant, command))
                 case _:
                     raise TypeError(command)
+        except Exception as error:
+            _refuse(ask, error)
 
     def _later(self, ask: Ask, work: Coroutine[Any, Any, None]) -> None:
         async def refusing() -> None:
-            with _refusing(ask):
+            try:
                 await work
+            except (Exception, asyncio.CancelledError) as error:
+                _refuse(ask, error)
 
         self._spawn(refusing())
 
@@ -244,20 +247,17 @@ def _chosen(unsettled: tuple[str, ...], step: str | None) -> list[str]:
     )
 
 
-@contextmanager
-def _refusing(ask: Ask) -> Iterator[None]:
-    """Whatever goes wrong, the caller is answered."""
-    try:
-        yield
-    except Refusal as refusal:
-        ask.refuse(refusal)
-    except StoreDown:
+def _refuse(ask: Ask, error: BaseException) -> None:
+    """Whatever goes wrong, the caller is answered. What the runner does not expect is raised again."""
+    if isinstance(error, Refusal):
+        ask.refuse(error)
+    elif isinstance(error, StoreDown):
         ask.refuse(store_down())
-    except Damaged as error:
+    elif isinstance(error, Damaged):
         ask.refuse(damaged(error))
-    except asyncio.CancelledError:
+    elif isinstance(error, asyncio.CancelledError):
         ask.refuse(restarting())
-        raise
-    except Exception:
+        raise error
+    else:
         ask.refuse(Refusal("internal", "internal_error", "the plant's runner crashed; see the log"))
-        raise
+        raise error

@@ -1,10 +1,10 @@
 """Answers to callers. None is given before it is durable, and some wait for cases to end."""
 
-import asyncio
 from collections.abc import Callable
 
 from ..commands import Ask, ReplyKind, Submit
 from ..host.crash_points import reach
+from ..host.deadlines import Deadlines
 from ..model.cases import Case
 from ..model.errors import Refusal
 from ..model.refusals import restarting, store_down
@@ -19,16 +19,20 @@ class _Watch:
     def __init__(self, ask: Ask, cases: list[Case], render: Render, if_unfinished: ReplyKind) -> None:
         self.ask = ask
         self.render = render
-        self.cases = {case.id: case for case in cases}
-        self.open = {case.id for case in cases if not case.is_final}
+        self.cases: dict[str, Case] = {}
+        self.open: set[str] = set()
+        for case in cases:
+            self.cases[case.id] = case
+            if not case.is_final:
+                self.open.add(case.id)
         self.if_unfinished = if_unfinished
-        self.timer: asyncio.TimerHandle | None = None
 
 
 class WaitingCallers:
     def __init__(self, plant: Plant) -> None:
         self._plant = plant
         self._by_case: dict[str, list[_Watch]] = {}
+        self._deadlines: Deadlines[_Watch] = Deadlines(lambda watch, _: self._give_up(watch))
 
     def answer(self, ask: Ask, value: Json, kind: ReplyKind = "done") -> None:
         def answer(durable: bool) -> None:
@@ -49,7 +53,7 @@ class WaitingCallers:
             return
         for case_id in watch.open:
             self._by_case.setdefault(case_id, []).append(watch)
-        watch.timer = asyncio.get_running_loop().call_later(wait_s, self._give_up, watch)
+        self._deadlines.start(watch, wait_s)
 
     def finished(self, case: Case) -> None:
         for watch in self._by_case.pop(case.id, ()):
@@ -65,6 +69,7 @@ class WaitingCallers:
             self._give_up(watch)
 
     def close(self) -> None:
+        self._deadlines.close()
         for watch in self._all():
             self._forget(watch)
             watch.ask.refuse(store_down() if self._plant.store.down else restarting())
@@ -82,8 +87,7 @@ class WaitingCallers:
             self.answer(watch.ask, watch.render(watch.cases | cases), watch.if_unfinished)
 
     def _forget(self, watch: _Watch) -> None:
-        if watch.timer:
-            watch.timer.cancel()
+        self._deadlines.cancel(watch)
         for case_id in watch.open:
             self._by_case[case_id].remove(watch)
             if not self._by_case[case_id]:

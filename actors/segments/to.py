@@ -28,17 +28,16 @@ class To(Step):
     usage_into: str | None = None
 
     async def run(self, exchange: Exchange, context: StepContext, path: str) -> Outcome:
-        outcome = await self._call(exchange, context, path)
+        request = self._request(exchange, context)
+        is_exact = self.key_is_exact
+        if self.side_effect:
+            outcome = await context.effect(path, exchange, request, exact_key=is_exact, needs_reply=self.needs_reply)
+        else:
+            request.needs_digest = self.needs_digest
+            outcome = await context.call(path, exchange, request, exact_key=is_exact)
         if self.usage_into and isinstance(outcome, Completed):
             return Completed(outcome.exchange.with_vars(**{self.usage_into: dict(outcome.usage or {})}))
         return outcome
-
-    async def _call(self, exchange: Exchange, context: StepContext, path: str) -> Outcome:
-        request = self._request(exchange, context)
-        if not self.side_effect:
-            request.needs_digest = self.needs_digest
-            return await context.call(path, exchange, request, exact_key=self.key_is_exact)
-        return await context.effect(path, exchange, request, exact_key=self.key_is_exact, needs_reply=self.needs_reply)
 
     def _request(self, exchange: Exchange, context: StepContext) -> StepRequest:
         def payload() -> bytes:

@@ -13,3 +13,10 @@ class Step(PortActor):
 
     async def handle(self, call):
         return ok(work(self.settings.step, call.body))
+
+
+class Receipt(PortActor):
+    """Answers a side effect as a service usually does, with an id."""
+
+    async def handle(self, call):
+        return ok({"id": call.idempotency_key[:16], "status": "accepted"})

@@ -1,12 +1,6 @@
-"""A case as it is stored: a map from each field's number to its value, without the fields that have their default.
+"""A case as it is stored: its fields, by position. A new field goes last, and older records read with its default."""
 
-A new field takes the next number, and a number is never used again. Older records then read with its default.
-"""
-
-from itertools import chain, compress
-from operator import attrgetter, ne
-
-import attrs
+from operator import attrgetter
 
 from recloser.actors.model.cases import Case, Ending
 from recloser.actors.model.store import Damaged
@@ -15,11 +9,15 @@ from recloser.actors.model.waits import Wait
 from .packing import pack, unpack
 
 _FIELDS = (
+    "correlation_id",
+    "trace_id",
+    "waits",
+    "unsettled",
+    "waiters",
+    "ending",
     "route",
     "route_version",
     "settings_version",
-    "correlation_id",
-    "trace_id",
     "label",
     "intake_key",
     "derived_stem",
@@ -33,12 +31,9 @@ _FIELDS = (
     "run",
     "ticket",
     "rank",
-    "waits",
     "abort",
     "rewind",
-    "ending",
     "finished_ms",
-    "unsettled",
     "has_effect",
     "ran_ms",
     "strikes",
@@ -47,30 +42,36 @@ _FIELDS = (
     "met_outage",
     "self_redriven",
     "conflicts",
-    "waiters",
     "cancel_pending",
     "was_forced",
 )
-_DEFAULTS = [attrs.fields_dict(Case)[name].default for name in _FIELDS]
-_values = attrgetter(*_FIELDS)
+_plain_values = attrgetter(*_FIELDS[6:])
 
 
 def packed(case: Case) -> bytes:
-    """The map is written as a flat list of numbers and values, since msgpack readers refuse numbers as keys."""
-    values = _values(case)
-    changed = compress(enumerate(values), map(ne, values, _DEFAULTS))
-    return pack(list(chain.from_iterable(changed)))
+    """An id that is the case's own is left out. Tuples are made lists here, which is quicker than in the packer."""
+    return pack(
+        [
+            None if case.correlation_id == case.id else case.correlation_id,
+            None if case.trace_id == case.id else case.trace_id,
+            [*case.waits],
+            [*case.unsettled],
+            [*case.waiters],
+            case.ending and [*case.ending],
+            *_plain_values(case),
+        ]
+    )
 
 
 def unpacked(case_id: str, data: bytes) -> Case:
-    flat = unpack(data)
+    values = unpack(data)
     try:
-        case = Case(case_id, **dict(zip(map(_FIELDS.__getitem__, flat[::2]), flat[1::2], strict=True)))
-        if case.ending:
-            case.ending = Ending(*case.ending)
-        if case.waits:
-            case.waits = tuple(Wait(*wait) for wait in case.waits)
-        case.unsettled = tuple(case.unsettled)
+        fields = dict(zip(_FIELDS, values, strict=False))
+        fields["correlation_id"], fields["trace_id"] = (case_id if given is None else given for given in values[:2])
+        fields["waits"] = tuple(Wait(*wait) for wait in fields["waits"])
+        fields["unsettled"] = tuple(fields["unsettled"])
+        fields["waiters"] = tuple(fields["waiters"])
+        fields["ending"] = fields["ending"] and Ending(*fields["ending"])
+        return Case(case_id, **fields)
     except (TypeError, ValueError, LookupError):
         raise Damaged(f"the record of case {case_id} has the wrong shape") from None
-    return case

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from attrs import evolve
+
 from recloser.actors.model.cases import FINAL, STATES, Case, Ending, Filed, State, born_ms, unreadable
 from recloser.actors.model.entries import Intent, path_of
 from recloser.actors.model.store import Damaged
@@ -82,7 +84,7 @@ class LmdbCases:
             case.ending = (case.ending or Ending(state))._replace(reason="damaged_record")
             case.phase = "final"
             case.finished_ms = case.created_ms
-        case.filed = filing(case)._replace(state=state)
+        case.filed = evolve(filing(case), state=state)
         case.self_redriven = True
         case.unsettled = self._unsettled(name) if state == "terminalizing" else ()
         return case
@@ -132,19 +134,21 @@ class LmdbCases:
             return
         put = self._shard.put
         counts = self._shard.counters(self._counts, changing=True)
-        before = index_keys(self._plant, old, case.id) if old else []
-        after = index_keys(self._plant, new, case.id) if new else []
-        for key in before:
-            if key not in after:
-                put(key, None)
+        name = case.id.encode()
         if old:
             count(counts, old, case.size, -1)
+            put(self._plant + keys.state_tag(old.state) + name, None)
         if new:
-            put(after[0], _state_value(new, case))
-            for key in after[1:]:
-                if key not in before:
-                    put(key, NOTHING)
             count(counts, new, case.size, 1)
+            put(self._plant + keys.state_tag(new.state) + name, _state_value(new, case))
+        before = _other_indexes(old) if old else []
+        after = _other_indexes(new) if new else []
+        for index in before:
+            if index not in after:
+                put(self._plant + index + name, None)
+        for index in after:
+            if index not in before:
+                put(self._plant + index + name, NOTHING)
 
 
 def filing(case: Case) -> Filed:
@@ -155,18 +159,20 @@ def filing(case: Case) -> Filed:
 
 
 def index_keys(plant: bytes, filed: Filed, case_id: str) -> list[bytes]:
-    name = case_id.encode()
-    found = [plant + keys.state_tag(filed.state) + name]
-    if filed.rank:
-        found.append(plant + keys.READY + filed.rank.to_bytes(8) + name)
+    return [plant + index + case_id.encode() for index in (keys.state_tag(filed.state), *_other_indexes(filed))]
+
+
+def _other_indexes(filed: Filed) -> list[bytes]:
+    """Those beside its state's, each as the part of the key between the plant and the case's id."""
+    found = [keys.READY + filed.rank.to_bytes(8)] if filed.rank else []
     if filed.parked:
-        found.append(plant + keys.state_tag("parked") + name)
+        found.append(keys.state_tag("parked"))
     if filed.due_ms:
-        found.append(plant + keys.TIMER + filed.due_ms.to_bytes(8) + name)
+        found.append(keys.TIMER + filed.due_ms.to_bytes(8))
     for topic in filed.topics:
-        found.append(plant + keys.WAITING + keys.short(topic) + name)
+        found.append(keys.WAITING + keys.short(topic))
     for port in filed.outage:
-        found.append(plant + keys.OUTAGE + keys.short(port) + name)
+        found.append(keys.OUTAGE + keys.short(port))
     return found
 
 
@@ -183,10 +189,9 @@ def _state_value(filed: Filed, case: Case) -> bytes:
 
 def _outline(case: Case) -> bytes:
     """Enough to take the case out of its indexes and its line, should its record be damaged."""
-    outage = case.ending.outage if case.ending else ()
-    return pack(
-        [case.route, case.size, case.serial, case.ticket, case.phase, case.rank, case.waits, case.met_outage, outage]
-    )
+    outage = case.ending.outage if case.ending else []
+    waits = [*case.waits]
+    return pack([case.route, case.size, case.serial, case.ticket, case.phase, case.rank, waits, case.met_outage, outage])
 
 
 def _from_outline(case: Case, state: State, data: bytes) -> None:
