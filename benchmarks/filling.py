@@ -49,7 +49,7 @@ async def _fill_shard(folder, number, plants, cases, first_ms):
                     if (written := written + 1) % COMMIT_EVERY == 0:
                         await shard.synced()
         await shard.synced()
-        shard.env.sync(True)
+        shard.file.env.sync(True)
 
 
 def _add(store, case_id, key, at_ms, body, failed):

@@ -94,6 +94,7 @@ class Worker(LoopProcess):
 
     async def close_store(self) -> None:
         """Runs once the plants have stopped."""
+        await asyncio.gather(*(shard.finish() for shard in self.shards.values()))
 
     def store_of(self, plant_id: str) -> PlantStore:
         return LmdbPlantStore(self.shards[self.boot.folder.shard_of(plant_id)], plant_id, self.boot.clock)
@@ -102,7 +103,7 @@ class Worker(LoopProcess):
         self.added_plants.add_to(self.conf)
         self.supervisor.policy = self.conf.registry.supervision
         for shard in self.shards.values():
-            shard.reserve.map_bytes = self.conf.registry.store.map_bytes
+            shard.limit_size(self.conf.registry.store.map_bytes)
         for plant_id in sorted(self.wanted_plants()):
             self.run_plant(plant_id)
 

@@ -105,9 +105,8 @@ def _copy_shards(folder: DataFolder, target: Path) -> Iterator[Path]:
     (target / "store").mkdir()
     for source in folder.files:
         copy = target / "store" / source.name
-        copy.touch(0o600)
-        with closing(Shard(source)) as shard, copy.open("wb") as file:
-            shard.env.copyfd(file.fileno(), compact=True)  # the compacting copy never holds up the writer
+        with closing(Shard(source)) as shard:
+            shard.copy_to(copy)
         yield copy
 
 
@@ -128,7 +127,7 @@ def _copy(source: Path, target: Path) -> Path:
 def _pause_all(file: Path) -> list[str]:
     with closing(Shard(file, Committer())) as shard:
         plants = list(plants_in(shard, with_cases=False))
-        with shard.env.begin(write=True) as transaction:
+        with shard.file.env.begin(write=True) as transaction:
             for plant_id in plants:
                 key = keys.plant_prefix(plant_id) + keys.TABLES["plant"] + keys.short("paused")
                 transaction.put(key, with_checksum(key, packing.pack(True)))

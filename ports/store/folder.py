@@ -26,6 +26,7 @@ from .file_check import check_file
 from .keys import FORMAT_VERSION
 from .migration import migrate_file
 from .shard import Shard
+from .wal import WAL_BYTES
 
 SHARDS = 8
 CONTROL = "control"
@@ -168,7 +169,8 @@ class DataFolder:
         """Opens a shard for writing. The lock is this process's until it ends, and waits out a dying predecessor."""
         if take_lock(self.file_of(shard).with_suffix(".owner"), wait_s=10) is None:
             raise FolderError(f"another process still owns {self.file_of(shard)}")
-        return Shard(self.file_of(shard), committer, map_bytes=map_bytes, now_ms=clock.now_ms)
+        wal_bytes = 0 if shard == CONTROL else WAL_BYTES
+        return Shard(self.file_of(shard), committer, map_bytes=map_bytes, wal_bytes=wal_bytes, now_ms=clock.now_ms)
 
     @property
     def has_clock(self) -> bool:
@@ -235,7 +237,7 @@ def _lay_out(path: Path) -> None:
         if file.exists() and not file.stat().st_size:  # from a first start that was killed
             file.unlink()
         made = Shard(file, Committer())
-        made.env.sync(True)
+        made.file.env.sync(True)
         made.close()
     sync_folder(path / "store")
     _stamp(path, SHARDS)

@@ -29,11 +29,11 @@ class Reserve:
             size = 0
         return min(size + growth_bytes, max(self.map_bytes, size) + RESERVE_BYTES)
 
-    def claim(self, transaction: lmdb.Transaction, keys: int) -> None:
+    def claim(self, transaction: lmdb.Transaction, keys: int, more_bytes: int = 0) -> None:
         """Raises `OSError` unless the reserve will still be there once this transaction is committed."""
         pages = transaction.stat()
         used = pages["psize"] * (pages["branch_pages"] + pages["leaf_pages"] + pages["overflow_pages"])
-        needed = used + min(used, keys * _COPIED_BYTES_PER_KEY)
+        needed = used + more_bytes + min(used, keys * _COPIED_BYTES_PER_KEY)
         if needed > self.map_bytes:
             raise OSError(errno.ENOSPC, f"it has reached `store.map_bytes` ({self.map_bytes:,})")
         if needed + RESERVE_BYTES > self._held_bytes:

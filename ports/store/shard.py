@@ -1,13 +1,18 @@
-"""One LMDB environment, behind a batch of the writes that wait for the next commit."""
+"""One shard of the store, behind a batch of the writes that wait for the next commit.
+
+A commit is an append to the shard's write-ahead log, or else a checkpoint: a commit of LMDB, which takes in all that
+the log holds. A key that lives for a moment then never reaches LMDB, and a page is written once for many cases.
+"""
 
 import asyncio
+import heapq
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import lmdb
 
@@ -15,21 +20,19 @@ from recloser.actors.model.store import Damaged, StoreDown
 
 from .checksums import checked, with_checksum
 from .committer import Committer
-from .file_check import check_file
-from .keys import LAST_COMMIT, MAX_KEY_BYTES
+from .keys import LAST_COMMIT, MAX_KEY_BYTES, WAL_MARKER
+from .lmdb_file import Batch, LmdbFile, Record
 from .packing import pack, unpack
-from .reserve import RESERVE_BYTES, Reserve
+from .wal import MARKER_BYTES, Wal, wal_file
 
 log = logging.getLogger("recloser")
 
 T = TypeVar("T")
-Batch = dict[bytes, bytes | None]
 
-MAP_STEP_BYTES = 64 << 20
-"""How far past its file a shard maps. Mapping all that it may grow to would overflow a small address space."""
 PROBE_EVERY_S = 0.25
-REMAP_BYTES = 2 << 20
-"""After writing this much, a shard maps its file afresh, or each page that it has read would stay resident."""
+CHECKPOINT_S = 1.0
+"""The longest that a commit stays in the log alone, and so in memory."""
+CHECKPOINT_KEYS = 4000
 BACKED_UP_BYTES = 4 << 20
 BACKED_UP_KEYS = 2000
 """The loop stands still while a batch is put, so long work waits for the commit once this much is pending."""
@@ -38,11 +41,8 @@ _PROBE_KEYS = [b"\0probe" + number.to_bytes(1) for number in range(256)]
 _PROBE_PAGE = bytes(3000)
 """A probe fills a mebibyte, so that a few free pages do not count as a recovery. Freed pages are scattered, so it does
 that a page at a time."""
-_MOST_BYTES_PER_KEY = 128 << 10
-"""More than a write can add to the file besides its value, by copying and splitting each page above it."""
-_READER_CHECK_COMMITS = 64
 _SCAN_PAGE = (8, 512)
-_SCAN_PAGE_BYTES = 1 << 20
+_PAST_ALL = b"\xff" * (MAX_KEY_BYTES + 1)
 
 
 class _Commit(NamedTuple):
@@ -59,22 +59,16 @@ class Shard:
         committer: Committer | None = None,
         *,
         map_bytes: int = sys.maxsize,
+        wal_bytes: int = 0,
         sync: bool = True,
         now_ms: Callable[[], int] = lambda: 0,
     ) -> None:
-        """With no committer, the shard is opened for reading, and shows the store as it was at its first read.
+        """With no committer, the shard is opened for reading, and shows the store as it is now.
 
-        Raises `Damaged` if the file cannot be used.
+        With no `wal_bytes`, each commit is a checkpoint. Raises `Damaged` if the shard's files cannot be used.
         """
-        check_file(path)
         self._now_ms = now_ms
-        self._open = partial(
-            lmdb.open, str(path), subdir=False, readonly=not committer, sync=sync, mode=0o600, readahead=False
-        )
-        self.reserve = Reserve(path, map_bytes)
-        self._mapped_bytes = self.reserve.span_bytes(2 * MAP_STEP_BYTES)
-        self._bytes_since_mapped = 0
-        self.env = self._open(map_size=self._mapped_bytes)
+        self.file = LmdbFile(path, map_bytes, readonly=not committer, sync=sync)
         self.name = path.stem
         self.down = ""
         """Why the last commit failed, until a probe succeeds."""
@@ -89,11 +83,40 @@ class Shard:
         self._waiting: list[Callable[[bool], object]] = []
         self._committing: Batch = {}
         self._committed: list[Callable[[bool], object]] = []
-        self._snapshot: lmdb.Transaction | None = None
         self._freeing = self._probe_due = False
         self._purpose: Literal["work", "free", "probe"] = "work"
         """What the batch that is being committed is for."""
+        self._wal = Wal(wal_file(path), wal_bytes, sync=sync)
+        self._record: bytes | None = None
+        """The batch that is being committed, as it goes into the log. None for a checkpoint."""
+        self._next_marker = b""
+        """The log's, after the checkpoint that is being written. Empty if the log is not to be used."""
+        self._may_log = False
+        self._checkpoint_timer: asyncio.TimerHandle | None = None
+        try:
+            self._load_wal()
+            if committer and self._wal.values:
+                self._wal.open()
+        except (Damaged, OSError) as error:
+            self.file.close()
+            raise Damaged(str(error)) from None
         self._last_commit = self._stored_last_commit()
+
+    def _load_wal(self) -> None:
+        """The log is read before LMDB, so that a checkpoint in between can only make it needless."""
+        data = self._wal.read()
+        while stored := self.file.get(WAL_MARKER):
+            try:
+                marker, size = unpack(checked(WAL_MARKER, stored))
+                self._wal.load(data, marker, size)
+                return
+            except Damaged:
+                earlier = data
+                data = self._wal.read()
+                self.file.drop_snapshot()
+                if data == earlier and self.file.get(WAL_MARKER) == stored:  # or else its owner was writing to it
+                    raise
+                self._wal.restart(b"")
 
     @property
     def last_commit_ms(self) -> int:
@@ -108,12 +131,17 @@ class Shard:
             return self._pending[key]
         if key in self._committing:
             return self._committing[key]
-        stored = self.unchecked(key)
+        if key in self._wal.values:
+            return self._wal.values[key]
+        stored = self.file.get(key)
         return None if stored is None else checked(key, stored)
 
     def unchecked(self, key: bytes) -> bytes | None:
-        """What is committed, as it stands in the file."""
-        return (self._snapshot or self._take_snapshot()).get(key)  # type: ignore[return-value]
+        """What is committed, with its checksum, whether or not that is right."""
+        if key in self._wal.values:
+            value = self._wal.values[key]
+            return None if value is None else with_checksum(key, value)
+        return self.file.get(key)
 
     def put(self, key: bytes, value: bytes | None) -> None:
         """None deletes. A key that LMDB would refuse is refused here, where it fails only its own writer."""
@@ -143,44 +171,34 @@ class Shard:
             self._recounted.add(key)
         return counts
 
-    def scan(self, prefix: bytes, start: bytes = b"", *, backwards: bool = False) -> Iterator[tuple[bytes, bytes]]:
+    def scan(self, prefix: bytes, start: bytes = b"", *, backwards: bool = False) -> Iterator[Record]:
         """Keys under `prefix`, without it, from `start` on (or back). No cursor is held between items."""
         edge = prefix + (start or b"\xff" * backwards)
         size = _SCAN_PAGE[0]
         while True:
-            page, may_go_on = self._page(prefix, edge, size, backwards)
-            for key, value in page:
-                is_changed = key in self._pending or key in self._committing
-                present = self.get(key) if is_changed else checked(key, value)
-                if present is not None:
-                    yield key[len(prefix) :], present
-            if not may_go_on:
+            page, may_go_on = self.file.page(prefix, edge, size, backwards)
+            last = page[-1][0] if may_go_on else None
+            stored = dict(page)
+            logged = self._logged_keys(prefix, edge, last, backwards)
+            for key in dict.fromkeys(heapq.merge(stored, logged, reverse=backwards)) if logged else stored:
+                is_changed = key in self._pending or key in self._committing or key in self._wal.values
+                value = self.get(key) if is_changed or key in logged else checked(key, stored[key])
+                if value is not None:
+                    yield key[len(prefix) :], value
+            if last is None:
                 return
-            edge = page[-1][0] + (b"" if backwards else b"\0")
+            edge = last if backwards else last + b"\0"
             size = min(size * 4, _SCAN_PAGE[1])
 
-    def first_key(self, start: bytes) -> bytes | None:
-        """The first committed key from `start` on. Its value is not checked."""
-        page, _ = self._page(b"", start, 1, False)
-        return page[0][0] if page else None
+    def _logged_keys(self, prefix: bytes, edge: bytes, last: bytes | None, backwards: bool) -> dict[bytes, None]:
+        """Those that lie within a page of a scan, in its order."""
+        if backwards:
+            return dict.fromkeys(reversed(self._wal.keys_between(last or prefix, edge)))
+        return dict.fromkeys(self._wal.keys_between(edge, last + b"\0" if last else prefix + _PAST_ALL))
 
-    def _page(self, prefix: bytes, edge: bytes, size: int, backwards: bool) -> tuple[list[tuple[bytes, bytes]], bool]:
-        """Some items, and whether more may follow."""
-        page: list[tuple[bytes, bytes]] = []
-        page_bytes = 0
-        item: Any
-        with (self._snapshot or self._take_snapshot()).cursor() as cursor:
-            found = cursor.set_range(edge)
-            if backwards:
-                found = cursor.prev() if found else cursor.last()
-            for item in (cursor.iterprev() if backwards else cursor.iternext()) if found else ():
-                if len(page) == size or not item[0].startswith(prefix):
-                    break
-                page.append(item)
-                page_bytes += len(item[1])
-                if page_bytes > _SCAN_PAGE_BYTES:
-                    return page, True
-        return page, len(page) == size
+    def first_key(self, start: bytes) -> bytes | None:
+        """The first committed key from `start` on."""
+        return next((key for key, _ in self.scan(b"", start)), None)
 
     def when_synced(self, then: Callable[[bool], object]) -> None:
         if self.down:
@@ -219,14 +237,46 @@ class Shard:
                 raise StoreDown(self.down)
         return result
 
+    def copy_to(self, path: Path) -> None:
+        """One LMDB file with no log, that holds at least what this reader shows. It never holds up the owner."""
+        path.touch(0o600)
+        with path.open("wb") as target:
+            self.file.env.copyfd(target.fileno(), compact=True)
+        with closing(LmdbFile(path, sys.maxsize, readonly=False, sync=False)) as copy:
+            if marker := copy.get(WAL_MARKER):
+                is_later = marker != self.file.get(WAL_MARKER)  # then a checkpoint has taken in our log
+                batch = ({} if is_later else self._wal.values) | {WAL_MARKER: None}
+                copy.make_room(self._wal.used_bytes, len(batch))
+                with copy.writing(batch, lambda: None):
+                    pass
+        Path(f"{path}-lock").unlink(missing_ok=True)
+
+    def limit_size(self, map_bytes: int) -> None:
+        if map_bytes != self.file.reserve.map_bytes:
+            self.file.reserve.map_bytes = map_bytes
+            self._may_log = False
+
+    async def finish(self) -> None:
+        """Leaves all that is committed in LMDB, and no log. If that cannot be written, the log stays."""
+        self._wal.size = 0
+        self._may_log = False
+        with suppress(StoreDown):
+            if self.file.get(WAL_MARKER) or self._committing:
+                self.put(WAL_MARKER, None)
+                await self.synced()
+                self._wal.path.unlink(missing_ok=True)
+
     def close(self) -> None:
         """Writes that are not durable by now are dropped, as in a crash."""
         self._committer.forget(self)
+        if self._checkpoint_timer:
+            self._checkpoint_timer.cancel()
         self.down = "closed"
         self._pending = {}
         self._committing = {}
-        self._drop_snapshot()
-        self.env.close()
+        self._wal.restart(b"")
+        self._wal.close()
+        self.file.close()
 
     def seal(self) -> int:
         while self._recounted:
@@ -236,68 +286,63 @@ class Shard:
         if self._purpose == "probe":
             self._pending = dict.fromkeys(_PROBE_KEYS, _PROBE_PAGE)
         self._last_commit = _Commit(self._last_commit.number + 1, max(self._last_commit.at_ms, self._now_ms()))
-        self._pending[LAST_COMMIT] = pack(self._last_commit)
+        self._pending[LAST_COMMIT] = pack([*self._last_commit])
         self._committing = self._pending
         self._committed = self._waiting
         self._pending = {}
         self._waiting = []
-        self._make_room(self._pending_bytes)
+        keys = len(self._wal.values) + len(self._committing)
+        fits = self._may_log and keys <= CHECKPOINT_KEYS and self._pending_bytes < self._wal.size
+        self._record = self._wal.record_of(self._committing) if fits else None
+        if self._record is None:
+            self.file.make_room(self._wal.used_bytes + self._pending_bytes, keys)
         self._pending_bytes = 0
         return len(self._committed)
 
-    def _make_room(self, value_bytes: int) -> None:
-        """Maps enough for the batch that is about to be written."""
-        self._drop_snapshot()
-        self._bytes_since_mapped += value_bytes
-        growth_bytes = MAP_STEP_BYTES + 2 * value_bytes + _MOST_BYTES_PER_KEY * len(self._committing)
-        needed_bytes = min(self.reserve.span_bytes(growth_bytes), self.reserve.map_bytes + RESERVE_BYTES)
-        if self._bytes_since_mapped > REMAP_BYTES or needed_bytes > self._mapped_bytes:
-            self._remap(growth_bytes)
-
-    def _remap(self, growth_bytes: int = 0) -> None:
-        """Only while no transaction is open."""
-        self._bytes_since_mapped = 0
-        wanted_bytes = max(self._mapped_bytes, self.reserve.span_bytes(growth_bytes + MAP_STEP_BYTES))
-        try:
-            self.env.set_mapsize(wanted_bytes)
-            self._mapped_bytes = wanted_bytes
-        except lmdb.Error:  # LMDB is left with no map. With the one that it had, a commit fails once that is full.
-            self._reopen()
-
     def write(self, applied: Callable[[], None]) -> str:
         try:
-            try:
-                if self.down or not self.commits % _READER_CHECK_COMMITS:
-                    self.env.reader_check()  # a reader that was killed would pin its pages for ever
-                transaction = self.env.begin(write=True)
-                try:
-                    for key, value in self._committing.items():
-                        transaction.delete(key) if value is None else transaction.put(key, with_checksum(key, value))
-                    if self._purpose != "free":
-                        self.reserve.claim(transaction, len(self._committing))
-                except BaseException:
-                    transaction.abort()
-                    raise
-            finally:
+            if self._record:
                 applied()
-            transaction.commit()
+                self._wal.append(self._record)
+            else:
+                self._checkpoint(applied)
         except (lmdb.Error, OSError, MemoryError) as error:
             return getattr(error, "strerror", None) or str(error) or type(error).__name__
         return ""
+
+    def _checkpoint(self, applied: Callable[[], None]) -> None:
+        batch = self._wal.values | self._committing
+        with self.file.writing(batch, applied) as transaction:
+            if self._purpose != "free":
+                self.file.reserve.claim(transaction, len(batch))
+            self._next_marker = os.urandom(MARKER_BYTES) if self._prepare_wal(transaction) else b""
+            if self._next_marker:
+                transaction.put(WAL_MARKER, with_checksum(WAL_MARKER, pack([self._next_marker, self._wal.size])))
+            else:
+                transaction.delete(WAL_MARKER)
+
+    def _prepare_wal(self, transaction: lmdb.Transaction) -> bool:
+        """The log is used only while LMDB has room for all that it can hold. Near a limit, each commit is checked."""
+        if self._purpose != "work" or not self._wal.size:
+            return False
+        try:
+            self.file.reserve.claim(transaction, CHECKPOINT_KEYS * 2, more_bytes=self._wal.size * 3)
+            self._wal.open()
+        except OSError:
+            return False
+        return True
 
     def ended(self, failure: str) -> None:
         if self.down == "closed":
             return
         waiting = self._committed
+        self._note_written(failure)
         self._committing = {}
         self._committed = []
-        self._drop_snapshot()
         self.commits += 1
         was_down = self.down
         if failure or self._purpose == "probe":
             self.down = failure
-        if failure:
-            self._mend()
         if failure and self._purpose != "probe":  # later writes were built on those that are lost
             waiting += self._waiting
             self._pending = {}
@@ -322,13 +367,31 @@ class Shard:
             except Exception:
                 log.exception("a commit's callback raised")
 
+    def _note_written(self, failure: str) -> None:
+        if self._record and not failure:
+            self._wal.add(self._committing, len(self._record))
+            if self._checkpoint_timer is None:
+                self._checkpoint_timer = asyncio.get_running_loop().call_later(CHECKPOINT_S, self._checkpoint_soon)
+            return
+        if self._checkpoint_timer:
+            self._checkpoint_timer.cancel()
+            self._checkpoint_timer = None
+        self.file.drop_snapshot()
+        self._may_log = not failure and bool(self._next_marker)
+        if failure:
+            self.file.recover()
+        else:
+            self._wal.restart(self._next_marker)
+
+    def _checkpoint_soon(self) -> None:
+        self._may_log = False
+        self._committer.want(self, awaited=False)
+
     def _stored_last_commit(self) -> _Commit:
         try:
             return _Commit(*unpack(self.get(LAST_COMMIT) or pack([0, 0])))
         except (Damaged, TypeError):  # `verify` names it, and the next commit writes it afresh
             return _Commit(0, 0)
-        finally:
-            self._drop_snapshot()
 
     def _probe(self) -> None:
         self._probe_due = False
@@ -336,31 +399,3 @@ class Shard:
             if self._purpose == "probe":  # the pages that one commit frees can be used only after the next
                 self._pending[_PROBE_KEYS[0]] = pack(self.commits)
             self._committer.want(self, awaited=True)
-
-    def _mend(self) -> None:
-        """After a failed write of its root page, LMDB refuses even reads until it is opened again."""
-        try:
-            self.env.begin().abort()
-        except lmdb.Error:
-            self._reopen()
-
-    def _reopen(self) -> None:
-        self.env.close()
-        with suppress(lmdb.Error):  # the next probe fails, and comes here again
-            self.env = self._open(map_size=self._mapped_bytes)
-
-    def _take_snapshot(self) -> lmdb.Transaction:
-        """It is dropped at each commit, so it pins no page that the commit after could use."""
-        if self.down == "closed":
-            raise StoreDown(self.down)
-        try:
-            self._snapshot = self.env.begin()
-        except lmdb.MapResizedError:  # this is a reader, and the file's owner has grown it
-            self._remap()
-            self._snapshot = self.env.begin()
-        return self._snapshot
-
-    def _drop_snapshot(self) -> None:
-        if self._snapshot is not None:
-            self._snapshot.abort()
-            self._snapshot = None

@@ -1,23 +1,21 @@
 """Copies records between LMDB files as they are stored, so that a damaged one stays damaged."""
 
 from collections.abc import Iterator
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import lmdb
 
-from recloser.ports.store.shard import MAP_STEP_BYTES, Shard
+from recloser.ports.store.lmdb_file import MAP_STEP_BYTES, Record
+from recloser.ports.store.shard import Shard
 
-Record = tuple[bytes, bytes]
 RECORDS_PER_COMMIT = 5000
 
 
 def stored_records(shard: Shard, prefix: bytes) -> Iterator[Record]:
-    with shard.env.begin() as reading:
-        cursor: Any = reading.cursor()
-        if cursor.set_range(prefix):
-            yield from takewhile(lambda record: record[0].startswith(prefix), cursor)
+    for rest, _ in shard.scan(prefix):
+        if stored := shard.unchecked(prefix + rest):
+            yield prefix + rest, stored
 
 
 def copy_records(records: Iterator[Record], file: Path, *, in_order: bool = False) -> None:

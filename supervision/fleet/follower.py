@@ -10,7 +10,7 @@ from recloser.actors.model.clock import Clock
 from recloser.actors.model.store import Damaged
 from recloser.actors.streams.durable_files import draft_of
 from recloser.ports.store.committer import Committer
-from recloser.ports.store.shard import Batch
+from recloser.ports.store.lmdb_file import Batch
 
 from . import chunks
 from .database import Database

@@ -19,7 +19,8 @@ from recloser.ports.store.checksums import DAMAGED, checked, with_checksum
 from recloser.ports.store.committer import Committer
 from recloser.ports.store.folder import boot_id
 from recloser.ports.store.packing import pack, unpack
-from recloser.ports.store.shard import Batch, Shard
+from recloser.ports.store.lmdb_file import Batch
+from recloser.ports.store.shard import Shard
 
 POSITION = b"\0position"
 
@@ -78,7 +79,7 @@ class Replica(Shard):
 
     def __init__(self, file: Path, plant_id: str, committer: Committer, clock: Clock) -> None:
         make_folder(file.parent)
-        self.file = file
+        self.path = file
         super().__init__(file, committer, sync=False, now_ms=clock.now_ms)
         self.plant_id = plant_id
         self.epoch = 0
@@ -99,7 +100,7 @@ class Replica(Shard):
     def replay(self, batch: Batch, position: Position) -> None:
         """Raises `OSError` if the file cannot be written."""
         self._committing = batch
-        self._make_room(sum(len(value) for value in batch.values() if value))
+        self.file.make_room(sum(len(value) for value in batch.values() if value), len(batch))
         failure = self.write(lambda: None)
         self._committing = {}
         if failure:
@@ -120,7 +121,7 @@ class Replica(Shard):
     def logged(self) -> None:
         """The sealed batch is in PostgreSQL."""
         if not self.down:
-            self._drop_snapshot()
+            self.file.drop_snapshot()
             failure = self.write(lambda: None)
             self.has_failed = bool(failure)
             self.ended(failure)

@@ -72,8 +72,8 @@ async def trim(database: Database, plant_id: str) -> None:
 
 
 def _copy(file: Path, copy: Path) -> Position:
-    with closing(Shard(file)) as shard, copy.open("wb") as target:
-        shard.env.copyfd(target.fileno(), compact=True)
+    with closing(Shard(file)) as shard:
+        shard.copy_to(copy)
     try:
         with closing(Shard(copy)) as shard:
             return position_of(shard)
