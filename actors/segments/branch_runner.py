@@ -115,19 +115,31 @@ class BranchRunner:
         context, count = self._context, self._branches.count
         most = self._width if count is None else min(self._width, count - self._next + len(self._resumed))
         tasks: list[asyncio.Task[None]] = []
+        ended: asyncio.Future[BaseException | None] = asyncio.get_running_loop().create_future()
         try:
             while len(tasks) < most and not self._is_drained:
                 self._open_tasks += 1
                 context.count_busy(1)
-                tasks.append(context.spawn(self._take_branches()))
+                tasks.append(context.spawn(self._run_task(ended)))
                 if len(tasks) % TASKS_PER_TURN == 0:
                     await asyncio.sleep(0)
                     await context.give_way()
             self._close_task()
-            await asyncio.gather(*tasks)
+            if (self._open_tasks or ended.done()) and (error := await ended):
+                raise error
         except BaseException:
             await _cancel_all(tasks)
             raise
+
+    async def _run_task(self, ended: "asyncio.Future[BaseException | None]") -> None:
+        """The last task to end sets `ended`, or else the first to raise."""
+        error = None
+        try:
+            await self._take_branches()
+        except BaseException as raised:
+            error = raised
+        if (error or not self._open_tasks) and not ended.done():
+            ended.set_result(error)
 
     def _close_task(self) -> None:
         self._open_tasks -= 1
@@ -210,6 +222,3 @@ async def _cancel_all(tasks: "list[asyncio.Task[None]]") -> None:
     while left := [task for task in tasks if not task.done()]:
         with suppress(asyncio.CancelledError):
             await asyncio.wait(left)
-    for task in tasks:
-        if not task.cancelled():
-            task.exception()  # or asyncio would log it as never retrieved

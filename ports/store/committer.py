@@ -86,9 +86,12 @@ class Committer:
         self._applied.get()
 
     def _write(self, shard: Committable, turns: "queue.SimpleQueue[bool]", loop: asyncio.AbstractEventLoop) -> None:
+        is_batch = None
         while turns.get():
             # A writer wakes several times a commit. It takes a core from others only when cases are in a hurry.
-            linux.schedule_as_batch(self._lingers)
+            if is_batch is not self._lingers:
+                is_batch = self._lingers
+                linux.schedule_as_batch(is_batch)
             failure = shard.write(partial(self._applied.put, None))
             with self._counting:
                 self._results.append((shard, failure))
