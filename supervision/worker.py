@@ -84,17 +84,22 @@ class Worker(LoopProcess):
     def open_store(self, linger_s: Callable[[int], float]) -> None:
         boot = self.boot
         committer = Committer(linger_s)
+        map_bytes = self.conf.registry.store.map_bytes
+        self._wal_file = boot.folder.wal_file_of(self.given["index"], boot.workers)
         for number in range(self.given["index"], boot.folder.shards, boot.workers):
             try:
-                self.shards[number] = boot.folder.own(number, committer, self.conf.registry.store.map_bytes, boot.clock)
+                self.shards[number] = boot.folder.own(number, committer, map_bytes, boot.clock, self._wal_file)
             except Damaged as error:
                 self._damaged[number] = str(error)
+                self._wal_file.hold(lambda: None)  # the log may have records of it
             message = self._damaged.get(number) and f"{self._damaged[number]}; its plants are down"
             self.announce({"plant_id": None, "kind": "shard_damaged", "subject": f"shard-{number}", "message": message})
 
     async def close_store(self) -> None:
         """Runs once the plants have stopped."""
-        await asyncio.gather(*(shard.finish() for shard in self.shards.values()))
+        failures = await asyncio.gather(*(shard.finish() for shard in self.shards.values()), return_exceptions=True)
+        if not any(failures) and not self._damaged:
+            self._wal_file.path.unlink(missing_ok=True)
 
     def store_of(self, plant_id: str) -> PlantStore:
         return LmdbPlantStore(self.shards[self.boot.folder.shard_of(plant_id)], plant_id, self.boot.clock)

@@ -33,7 +33,9 @@ async def call(scope: Scope, path: str, exchange: Exchange, request: StepRequest
             continue
         if retries and await attempts.wait_out_backoff(scope, spec, retries):
             continue
-        tried = await attempts.in_turn(scope, spec, request, partial(_send, scope, spec, exchange, request, key, retries))
+        tried = await attempts.in_turn(
+            scope, spec, request, partial(_send, scope, spec, exchange, request, key, retries)
+        )
         reach("call.after_reply")
         outcome = tried.settled.outcome
         if isinstance(outcome, Completed) or (outcome.error.kind == "non_retryable" and not tried.settled.parks):

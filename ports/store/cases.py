@@ -191,7 +191,9 @@ def _outline(case: Case) -> bytes:
     """Enough to take the case out of its indexes and its line, should its record be damaged."""
     outage = case.ending.outage if case.ending else []
     waits = [*case.waits]
-    return pack([case.route, case.size, case.serial, case.ticket, case.phase, case.rank, waits, case.met_outage, outage])
+    return pack(
+        [case.route, case.size, case.serial, case.ticket, case.phase, case.rank, waits, case.met_outage, outage]
+    )
 
 
 def _from_outline(case: Case, state: State, data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Group commit. All that a process has written since its last commit is made durable together, off its event loop."""
+"""Group commit. All that a process has written since its last commit is made durable together."""
 
 import asyncio
 import queue
@@ -14,6 +14,10 @@ UNAWAITED_S = 0.005
 
 
 class Committable(Protocol):
+    @property
+    def is_quick(self) -> bool:
+        """The sealed batch takes less time to write than to hand to a thread."""
+
     def seal(self) -> int:
         """Closes the batch, and returns how many wait for it. Later writes go into the next."""
 
@@ -69,10 +73,15 @@ class Committer:
         self._dirty = {}
         self._hurried = False
         self._timer = None
-        self._last_batch = 0
+        self._last_batch = sum(shard.seal() for shard in self._round)
         for shard in self._round:
-            self._last_batch += shard.seal()
-            self._hand_over(shard)
+            if self._writes_on_loop(shard):
+                self._written(shard, shard.write(lambda: None), asyncio.get_running_loop().call_soon)
+            else:
+                self._hand_over(shard)
+
+    def _writes_on_loop(self, shard: Committable) -> bool:
+        return shard.is_quick
 
     def _hand_over(self, shard: Committable) -> None:
         if shard not in self._writers:
@@ -92,11 +101,13 @@ class Committer:
             if is_batch is not self._lingers:
                 is_batch = self._lingers
                 linux.schedule_as_batch(is_batch)
-            failure = shard.write(partial(self._applied.put, None))
-            with self._counting:
-                self._results.append((shard, failure))
-                if len(self._results) == len(self._round):
-                    loop.call_soon_threadsafe(self._end)
+            self._written(shard, shard.write(partial(self._applied.put, None)), loop.call_soon_threadsafe)
+
+    def _written(self, shard: Committable, failure: str, call_soon: Callable[[Callable[[], None]], object]) -> None:
+        with self._counting:
+            self._results.append((shard, failure))
+            if len(self._results) == len(self._round):
+                call_soon(self._end)
 
     def _end(self) -> None:
         results = self._results
@@ -111,7 +122,5 @@ class Committer:
 class InlineCommitter(Committer):
     """Commits on the loop itself, so that a rehearsal runs the same way each time."""
 
-    def _hand_over(self, shard: Committable) -> None:
-        self._results.append((shard, shard.write(lambda: None)))
-        if len(self._results) == len(self._round):
-            asyncio.get_running_loop().call_soon(self._end)
+    def _writes_on_loop(self, shard: Committable) -> bool:
+        return True

@@ -26,7 +26,7 @@ from .file_check import check_file
 from .keys import FORMAT_VERSION
 from .migration import migrate_file
 from .shard import Shard
-from .wal import WAL_BYTES
+from .wal_file import WalFile
 
 SHARDS = 8
 CONTROL = "control"
@@ -165,12 +165,17 @@ class DataFolder:
         on_its_way = self.path / _MIGRATED / file.name
         return on_its_way if self.version == FORMAT_VERSION and on_its_way.exists() else file
 
-    def own(self, shard: int | str, committer: Committer, map_bytes: int, clock: Clock) -> Shard:
+    def own(
+        self, shard: int | str, committer: Committer, map_bytes: int, clock: Clock, wal_file: WalFile | None = None
+    ) -> Shard:
         """Opens a shard for writing. The lock is this process's until it ends, and waits out a dying predecessor."""
         if take_lock(self.file_of(shard).with_suffix(".owner"), wait_s=10) is None:
             raise FolderError(f"another process still owns {self.file_of(shard)}")
-        wal_bytes = 0 if shard == CONTROL else WAL_BYTES
-        return Shard(self.file_of(shard), committer, map_bytes=map_bytes, wal_bytes=wal_bytes, now_ms=clock.now_ms)
+        return Shard(self.file_of(shard), committer, map_bytes=map_bytes, wal_file=wal_file, now_ms=clock.now_ms)
+
+    def wal_file_of(self, worker: int, workers: int) -> WalFile:
+        """Its name holds the number of workers, so that whoever writes it has all the shards that it holds."""
+        return WalFile(self.path / "store" / f"worker-{worker}-of-{workers}.wal")
 
     @property
     def has_clock(self) -> bool:

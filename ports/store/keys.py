@@ -44,8 +44,8 @@ TABLES = {  # each followed by the digest of a name
 
 LAST_COMMIT = b"\0commit"
 """Belongs to no plant. It holds the number of the shard's last commit, and the steady clock's time then."""
-WAL_MARKER = b"\0wal"
-"""Belongs to no plant. It is there while commits may follow in the write-ahead log, and holds its marker and size."""
+WAL_NOTE = b"\0wal"
+"""Belongs to no plant. It is there while commits may follow in the write-ahead log, which it names."""
 
 NOTHING = b"\xc0"
 

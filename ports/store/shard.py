@@ -1,6 +1,6 @@
 """One shard of the store, behind a batch of the writes that wait for the next commit.
 
-A commit is an append to the shard's write-ahead log, or else a checkpoint: a commit of LMDB, which takes in all that
+A commit is an append to its worker's write-ahead log, or else a checkpoint: a commit of LMDB, which takes in all that
 the log holds. A key that lives for a moment then never reaches LMDB, and a page is written once for many cases.
 """
 
@@ -10,7 +10,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
@@ -20,10 +20,11 @@ from recloser.actors.model.store import Damaged, StoreDown
 
 from .checksums import checked, with_checksum
 from .committer import Committer
-from .keys import LAST_COMMIT, MAX_KEY_BYTES, WAL_MARKER
+from .keys import LAST_COMMIT, MAX_KEY_BYTES, WAL_NOTE
 from .lmdb_file import Batch, LmdbFile, Record
 from .packing import pack, unpack
-from .wal import MARKER_BYTES, Wal, wal_file
+from .wal import MARKER_BYTES, Wal, WalNote
+from .wal_file import WalFile
 
 log = logging.getLogger("recloser")
 
@@ -41,6 +42,7 @@ _PROBE_KEYS = [b"\0probe" + number.to_bytes(1) for number in range(256)]
 _PROBE_PAGE = bytes(3000)
 """A probe fills a mebibyte, so that a few free pages do not count as a recovery. Freed pages are scattered, so it does
 that a page at a time."""
+_READS_OF_LOG = 3
 _SCAN_PAGE = (8, 512)
 _PAST_ALL = b"\xff" * (MAX_KEY_BYTES + 1)
 
@@ -59,13 +61,13 @@ class Shard:
         committer: Committer | None = None,
         *,
         map_bytes: int = sys.maxsize,
-        wal_bytes: int = 0,
+        wal_file: WalFile | None = None,
         sync: bool = True,
         now_ms: Callable[[], int] = lambda: 0,
     ) -> None:
         """With no committer, the shard is opened for reading, and shows the store as it is now.
 
-        With no `wal_bytes`, each commit is a checkpoint. Raises `Damaged` if the shard's files cannot be used.
+        With no `wal_file`, each commit is a checkpoint. Raises `Damaged` if the shard's files cannot be used.
         """
         self._now_ms = now_ms
         self.file = LmdbFile(path, map_bytes, readonly=not committer, sync=sync)
@@ -86,37 +88,42 @@ class Shard:
         self._freeing = self._probe_due = False
         self._purpose: Literal["work", "free", "probe"] = "work"
         """What the batch that is being committed is for."""
-        self._wal = Wal(wal_file(path), wal_bytes, sync=sync)
-        self._record: bytes | None = None
-        """The batch that is being committed, as it goes into the log. None for a checkpoint."""
+        self._wal_file = wal_file
+        self._record = b""
+        """The batch that is being committed, as it goes into the log. Empty for a checkpoint."""
         self._next_marker = b""
         """The log's, after the checkpoint that is being written. Empty if the log is not to be used."""
-        self._may_log = False
+        self._may_log = self._is_finishing = False
         self._checkpoint_timer: asyncio.TimerHandle | None = None
         try:
-            self._load_wal()
-            if committer and self._wal.values:
-                self._wal.open()
-        except (Damaged, OSError) as error:
+            self._wal = self._read_wal(path.parent)
+        except Damaged:
             self.file.close()
-            raise Damaged(str(error)) from None
+            raise
         self._last_commit = self._stored_last_commit()
+        if wal_file and self.file.get(WAL_NOTE):
+            wal_file.hold(self._checkpoint_soon)
+            self._checkpoint_soon()
 
-    def _load_wal(self) -> None:
-        """The log is read before LMDB, so that a checkpoint in between can only make it needless."""
-        data = self._wal.read()
-        while stored := self.file.get(WAL_MARKER):
+    def _read_wal(self, folder: Path) -> Wal:
+        """The shard's owner may be writing to the log meanwhile, or make a checkpoint and start it again."""
+        failures = 0
+        while stored := self.file.get(WAL_NOTE):
             try:
-                marker, size = unpack(checked(WAL_MARKER, stored))
-                self._wal.load(data, marker, size)
-                return
+                wal = Wal.read(folder, WalNote(*unpack(checked(WAL_NOTE, stored))))
             except Damaged:
-                earlier = data
-                data = self._wal.read()
-                self.file.drop_snapshot()
-                if data == earlier and self.file.get(WAL_MARKER) == stored:  # or else its owner was writing to it
+                failures += 1
+                if failures == _READS_OF_LOG:
                     raise
-                self._wal.restart(b"")
+                wal = None
+            self.file.drop_snapshot()
+            if wal and self.file.get(WAL_NOTE) == stored:
+                return wal
+        return Wal()
+
+    @property
+    def is_quick(self) -> bool:
+        return bool(self._record and self._wal_file and self._wal_file.is_quick)
 
     @property
     def last_commit_ms(self) -> int:
@@ -243,10 +250,10 @@ class Shard:
         with path.open("wb") as target:
             self.file.env.copyfd(target.fileno(), compact=True)
         with closing(LmdbFile(path, sys.maxsize, readonly=False, sync=False)) as copy:
-            if marker := copy.get(WAL_MARKER):
-                is_later = marker != self.file.get(WAL_MARKER)  # then a checkpoint has taken in our log
-                batch = ({} if is_later else self._wal.values) | {WAL_MARKER: None}
-                copy.make_room(self._wal.used_bytes, len(batch))
+            if marker := copy.get(WAL_NOTE):
+                is_later = marker != self.file.get(WAL_NOTE)  # then a checkpoint has taken in our log
+                batch = ({} if is_later else self._wal.values) | {WAL_NOTE: None}
+                copy.make_room(self._wal.size, len(batch))
                 with copy.writing(batch, lambda: None):
                     pass
         Path(f"{path}-lock").unlink(missing_ok=True)
@@ -257,14 +264,12 @@ class Shard:
             self._may_log = False
 
     async def finish(self) -> None:
-        """Leaves all that is committed in LMDB, and no log. If that cannot be written, the log stays."""
-        self._wal.size = 0
+        """Leaves all that is committed in LMDB, which then needs no log. Raises `StoreDown` if it cannot."""
+        self._is_finishing = True
         self._may_log = False
-        with suppress(StoreDown):
-            if self.file.get(WAL_MARKER) or self._committing:
-                self.put(WAL_MARKER, None)
-                await self.synced()
-                self._wal.path.unlink(missing_ok=True)
+        if self.file.get(WAL_NOTE) or self._committing:
+            self.put(WAL_NOTE, None)
+            await self.synced()
 
     def close(self) -> None:
         """Writes that are not durable by now are dropped, as in a crash."""
@@ -274,8 +279,7 @@ class Shard:
         self.down = "closed"
         self._pending = {}
         self._committing = {}
-        self._wal.restart(b"")
-        self._wal.close()
+        self._wal = Wal()
         self.file.close()
 
     def seal(self) -> int:
@@ -292,18 +296,23 @@ class Shard:
         self._pending = {}
         self._waiting = []
         keys = len(self._wal.values) + len(self._committing)
-        fits = self._may_log and keys <= CHECKPOINT_KEYS and self._pending_bytes < self._wal.size
-        self._record = self._wal.record_of(self._committing) if fits else None
-        if self._record is None:
-            self.file.make_room(self._wal.used_bytes + self._pending_bytes, keys)
+        self._record = self._add_to_log() if self._may_log and keys <= CHECKPOINT_KEYS else b""
+        if not self._record:
+            self.file.make_room(self._wal.size + self._pending_bytes, keys)
         self._pending_bytes = 0
         return len(self._committed)
 
+    def _add_to_log(self) -> bytes:
+        if self._wal_file is None or self._pending_bytes > self._wal_file.size // 2:
+            return b""
+        record = self._wal.record_of(self._committing)
+        return record if self._wal_file.add(record, self._checkpoint_soon) else b""
+
     def write(self, applied: Callable[[], None]) -> str:
         try:
-            if self._record:
+            if self._record and self._wal_file:
                 applied()
-                self._wal.append(self._record)
+                self._wal_file.flush()
             else:
                 self._checkpoint(applied)
         except (lmdb.Error, OSError, MemoryError) as error:
@@ -315,22 +324,24 @@ class Shard:
         with self.file.writing(batch, applied) as transaction:
             if self._purpose != "free":
                 self.file.reserve.claim(transaction, len(batch))
-            self._next_marker = os.urandom(MARKER_BYTES) if self._prepare_wal(transaction) else b""
-            if self._next_marker:
-                transaction.put(WAL_MARKER, with_checksum(WAL_MARKER, pack([self._next_marker, self._wal.size])))
+            note = self._next_note(transaction) if self._purpose == "work" else None
+            self._next_marker = note.marker if note else b""
+            if note:
+                transaction.put(WAL_NOTE, with_checksum(WAL_NOTE, pack(note)))
             else:
-                transaction.delete(WAL_MARKER)
+                transaction.delete(WAL_NOTE)
 
-    def _prepare_wal(self, transaction: lmdb.Transaction) -> bool:
+    def _next_note(self, transaction: lmdb.Transaction) -> WalNote | None:
         """The log is used only while LMDB has room for all that it can hold. Near a limit, each commit is checked."""
-        if self._purpose != "work" or not self._wal.size:
-            return False
+        wal_file = self._wal_file
+        if wal_file is None or self._is_finishing:
+            return None
         try:
-            self.file.reserve.claim(transaction, CHECKPOINT_KEYS * 2, more_bytes=self._wal.size * 3)
-            self._wal.open()
+            self.file.reserve.claim(transaction, CHECKPOINT_KEYS * 2, more_bytes=wal_file.size * 2)
+            wal_file.open()
         except OSError:
-            return False
-        return True
+            return None
+        return WalNote(os.urandom(MARKER_BYTES), wal_file.path.name, wal_file.size)
 
     def ended(self, failure: str) -> None:
         if self.down == "closed":
@@ -377,15 +388,18 @@ class Shard:
             self._checkpoint_timer.cancel()
             self._checkpoint_timer = None
         self.file.drop_snapshot()
-        self._may_log = not failure and bool(self._next_marker)
+        self._may_log = bool(self._next_marker) and not (failure or self._is_finishing)
         if failure:
             self.file.recover()
         else:
-            self._wal.restart(self._next_marker)
+            self._wal = Wal(self._next_marker)
+            if self._wal_file:
+                self._wal_file.release(self._checkpoint_soon)
 
     def _checkpoint_soon(self) -> None:
         self._may_log = False
-        self._committer.want(self, awaited=False)
+        if not self.down:
+            self._committer.want(self, awaited=False)
 
     def _stored_last_commit(self) -> _Commit:
         try:

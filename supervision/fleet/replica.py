@@ -18,8 +18,8 @@ from recloser.ports.store import keys
 from recloser.ports.store.checksums import DAMAGED, checked, with_checksum
 from recloser.ports.store.committer import Committer
 from recloser.ports.store.folder import boot_id
-from recloser.ports.store.packing import pack, unpack
 from recloser.ports.store.lmdb_file import Batch
+from recloser.ports.store.packing import pack, unpack
 from recloser.ports.store.shard import Shard
 
 POSITION = b"\0position"

@@ -27,10 +27,12 @@ def read_calls(trace):
 
 
 def durable_at(calls, marker):
-    """Where the first commit that holds `marker` is whole: its pages written, then synced, then its root written."""
-    store = [call for call in calls if ".mdb>" in call[2][:300]]
-    pages = next(n for n, call in enumerate(store) if marker in call[2])
-    sync = next(n for n in range(pages, len(store)) if re.match(r"fdatasync.*= 0$", store[n][2]))
+    """The write that makes the first commit with `marker` whole: of its record to the log, or else of LMDB's root."""
+    store = [call for call in calls if re.match(r"\w+\(\d+<[^>]*\.(mdb|wal)>", call[2])]
+    first = next(n for n, call in enumerate(store) if marker in call[2])
+    if ".wal>" in store[first][2][:300]:
+        return store[first]
+    sync = next(n for n in range(first, len(store)) if re.match(r"fdatasync.*= 0$", store[n][2]))
     assert store[sync + 1][2].startswith("pwrite64")
     return store[sync + 1]
 
@@ -62,6 +64,6 @@ def test_the_disk_is_synced_before_each_acknowledgement_side_effect_and_result(c
             (f"draft-{n}", ["POST /sink", case["case_id"]]),
             (f"receipt-{n}", ["HTTP/1.1 200", f"receipt-{n}"]),
         ):
-            _, end, root_write = durable_at(calls, stored)
-            assert int(re.match(r"pwrite64\((\d+)", root_write)[1]) in synchronous
+            _, end, last_write = durable_at(calls, stored)
+            assert int(re.match(r"pwrite64\((\d+)", last_write)[1]) in synchronous
             assert end < left_at(calls, *sent), stored

@@ -11,6 +11,7 @@ import pytest
 
 from recloser.actors.model.clock import Clock
 from recloser.actors.model.store import StoreDown
+from recloser.ports.store import lmdb_file
 from recloser.ports.store import shard as shard_module
 from recloser.ports.store.committer import Committer
 from recloser.ports.store.keys import LAST_COMMIT
@@ -39,7 +40,7 @@ async def rewrite(shard, times):
         shard.get(b"key")
         shard.put(b"key", bytes([number % 256]) * 3000)
         await shard.synced()
-    return shard.env.info()["last_pgno"]
+    return shard.file.env.info()["last_pgno"]
 
 
 def test_what_was_written_and_read_does_not_stay_resident(with_shard):
@@ -48,7 +49,9 @@ def test_what_was_written_and_read_does_not_stay_resident(with_shard):
             shard.put(key := number.to_bytes(4), value := os.urandom(100_000))
             await shard.synced()
             assert shard.get(key) == value
-        assert sum(found.rss for found in psutil.Process().memory_maps() if found.path == shard.env.path()) < 10 << 20
+        assert (
+            sum(found.rss for found in psutil.Process().memory_maps() if found.path == shard.file.env.path()) < 10 << 20
+        )
 
     with_shard(scenario)
 
@@ -78,15 +81,17 @@ def test_a_full_map_loses_nothing_acknowledged_and_can_be_freed(with_shard):
 
 
 def test_the_map_grows_with_the_file_for_its_writer_and_a_reader(with_shard, tmp_path, monkeypatch):
-    monkeypatch.setattr(shard_module, "MAP_STEP_BYTES", 64 << 10)
+    monkeypatch.setattr(lmdb_file, "MAP_STEP_BYTES", 64 << 10)
     read = (
-        "import pathlib, sys; from recloser.ports.store import shard; shard.MAP_STEP_BYTES = 64 << 10; "
-        "reader = shard.Shard(pathlib.Path(sys.argv[1])); print(flush=True); input(); print(len(reader.get(b'last')))"
+        "import pathlib, sys; "
+        "from recloser.ports.store import lmdb_file, shard; lmdb_file.MAP_STEP_BYTES = 64 << 10; "
+        "reader = shard.Shard(pathlib.Path(sys.argv[1])); print(flush=True); input(); "
+        "reader.file.drop_snapshot(); print(len(reader.get(b'last')))"
     )
 
     async def scenario(shard):
         await rewrite(shard, 1)
-        assert shard.env.info()["map_size"] < 4 << 20
+        assert shard.file.env.info()["map_size"] < 4 << 20
         command = [sys.executable, "-c", read, tmp_path / "shard.mdb"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
             reader.stdout.readline()
