@@ -20,7 +20,7 @@ STOP_HOOK_S = 5
 
 
 def awaited(value: Any) -> Awaitable[Any]:
-    return value if hasattr(value, "__await__") else _given(value)  # type: ignore[no-any-return]
+    return value if hasattr(value, "__await__") else _given(value)
 
 
 async def _given(value: Any) -> Any:

@@ -26,6 +26,7 @@ from .packing import pack, unpack
 RECORDS_PER_COMMIT = 5000
 _UNREADABLE = Damaged, TypeError, ValueError, LookupError, AttributeError
 _ID_LENGTH = 32
+_OLD_CASE = b"c"
 
 _CASE_FIELDS = (
     "id route route_version settings_version correlation_id trace_id label tier priority size created_ms finished_ms "
@@ -85,11 +86,12 @@ class _Converter:
 
     def __init__(self, reading: Any, key: bytes) -> None:
         self._reading = reading
-        self._key = key
         plant, _, rest = key.partition(b"\0")
         self._plant = plant + b"\0"
         self._tag = rest[:1] if plant else b""
         self._rest = rest[1:]
+        self._key = self._plant + keys.CASE + self._rest if self._tag == _OLD_CASE else key
+        """In the new file."""
 
     def new(self, value: bytes) -> Sequence[Record]:
         """A value that could not be read before stays damaged."""
@@ -101,9 +103,9 @@ class _Converter:
     def _converted(self, value: bytes) -> Iterator[Record]:
         tag, rest = self._tag, self._rest
         part = rest[_ID_LENGTH : _ID_LENGTH + 1]
-        if tag == keys.CASE and part == keys.RECORD:
+        if tag == _OLD_CASE and part == keys.RECORD:
             yield self._key, case_records.packed(_case(_old_case(value)))
-        elif tag == keys.CASE and part in (keys.JOURNAL, keys.ARCHIVE):
+        elif tag == _OLD_CASE and part in (keys.JOURNAL, keys.ARCHIVE):
             yield from self._entry(value, is_archived=part == keys.ARCHIVE)
         elif tag == keys.STATE and not rest.startswith(b"parked\0"):
             case = self._indexed_case(value)
@@ -118,7 +120,7 @@ class _Converter:
             yield self._key, value
 
     def _old(self, case_id: str, part: bytes) -> bytes | None:
-        value: bytes | None = self._reading.get(self._plant + keys.CASE + case_id.encode() + part)
+        value: bytes | None = self._reading.get(self._plant + _OLD_CASE + case_id.encode() + part)
         return value
 
     def _indexed_case(self, note: bytes) -> Case:
@@ -161,7 +163,7 @@ class _Converter:
         record = self._record_of(case_id)
         if not (record["shadowed"] and record["has_effect"]):
             return bool(record["shadowed"])
-        prefix = self._plant + keys.CASE + case_id.encode() + keys.JOURNAL
+        prefix = self._plant + _OLD_CASE + case_id.encode() + keys.JOURNAL
         with self._reading.cursor() as cursor:
             for key, value in cursor if cursor.set_range(prefix) else ():
                 if not key.startswith(prefix):

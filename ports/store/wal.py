@@ -6,6 +6,7 @@ batch as msgpack. So neither an older record, nor another shard's, nor a user's 
 
 import struct
 from bisect import bisect_left
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from .lmdb_file import Batch
 MARKER_BYTES = 8
 
 _HEADER = struct.Struct(f">{MARKER_BYTES}sIQI")
-_pack = msgpack.Packer().pack
+_pack: Callable[[Batch], bytes] = msgpack.Packer().pack
 
 
 class WalNote(NamedTuple):

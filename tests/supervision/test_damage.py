@@ -67,7 +67,7 @@ def test_a_changed_bit_in_a_waiting_side_effect_is_never_sent(conf, service, sta
     )
     case = node.submit("r", 0)
     until(lambda: node.case(case)["waiting"])
-    node.kill()
+    node.stop()
     file = shard_of(node)
     file.write_bytes(file.read_bytes().replace(b'{"cents":125000}', b'{"cents":925000}'))
     assert f"case {case['case_id']}: its journal entry at step 1! fails" in recloser(node, "verify", expect=1).stdout
@@ -89,12 +89,44 @@ def test_a_shard_that_is_cut_short_takes_down_its_own_plants_alone(conf, start_n
     assert is_steady(node) and node.request("GET", "/readyz").status == 503 and file.stat().st_size == size
 
 
+def test_a_clean_stop_leaves_no_log_and_a_kill_leaves_one_that_other_workers_take_in(conf, start_node):
+    plants = [f"p{n}" for n in range(6)]
+    node = start_node(conf(routes={"r": ECHO}, plants=plants), workers=2)
+    cases = [node.submit("r", n, plant, wait=30) for n in range(3) for plant in plants]
+    node.kill()
+    assert len(list(node.data.glob("store/*.wal"))) == 2
+    assert f"Checked {len(cases)} case(s): no problem" in recloser(node, "verify").stdout
+    other = start_node(node.conf, data=node.data, workers=3)
+    assert [other.case(case)["body"] for case in cases] == [case["body"] for case in cases]
+    other.stop()
+    for log in node.data.glob("store/*.wal"):
+        assert "-of-2" in log.name
+        log.unlink()
+    assert f"Checked {len(cases)} case(s): no problem" in recloser(node, "verify").stdout
+
+
+def test_a_log_that_was_deleted_after_a_kill_is_named(conf, start_node):
+    node = start_node(conf(routes={"r": ECHO}))
+    for n in range(2):
+        node.submit("r", n, wait=30)
+    node.kill()
+    [log] = node.data.glob("store/*.wal")
+    log.rename(node.data / "elsewhere")
+    node.start()
+    assert node.request("POST", "/v1/plants/acme/routes/r", 1).json["code"] == "shard_damaged"
+    until(lambda: log.name in recloser(node, "status").stdout)
+    node.stop()
+    (node.data / "elsewhere").rename(log)
+    node.start()
+    assert len(node.get("/v1/cases")["cases"]) == 2
+
+
 def test_a_case_whose_record_is_lost_is_listed_as_damaged_and_the_queue_goes_on(conf, start_node):
     node = start_node(conf(routes={"r": ECHO}))
     done = node.submit("r", 0, wait=30, key="done")
     node.post("/v1/plants/acme/pause")
     queued, following = (node.submit("r", n) for n in (1, 2))
-    node.kill()
+    node.stop()
     with lmdb.open(str(shard_of(node)), subdir=False) as env, env.begin(write=True) as writing:
         for case in (done, queued):
             assert writing.delete(b"acme\0" + keys.CASE + case["case_id"].encode() + keys.RECORD)
@@ -144,7 +176,7 @@ def test_a_wait_is_not_prolonged_by_a_reboot_with_the_clock_set_back(conf, servi
     (node.data / "clock").write_text(f"{boot} {float(offset_s) + 3600}")
     case = node.start().submit("r", 1)
     until(lambda: node.case(case)["waiting"])
-    node.kill()
+    node.stop()
     (node.data / "clock").write_text(f"an-earlier-boot {offset_s}")
     service.on("/look", "found")
     assert node.start().case(case, wait=20)["body"] == "found"

@@ -62,6 +62,7 @@ def stopped(tmp_path_factory):
             node.submit("r", n, wait=30)
         node.post("/v1/plants/acme/pause")
         node.submit("r", "queued")
+        node.stop()
     done(cli("backup", folder / "backup", "--data", folder / "data"))
     return folder
 
