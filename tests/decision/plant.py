@@ -3,13 +3,12 @@
 import json
 import re
 import shutil
-from pathlib import Path
 
 import yaml
 
 from recloser.supervision.cli.options import SAMPLE_CONF
+from tests.harness import manual
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
 SAMPLES = SAMPLE_CONF / "samples" / "findings.ndjson"
 TEMPLATE = yaml.safe_load((SAMPLE_CONF / "plant.template.yaml").read_text())
 HOUR, DAY = "2026-03-09T06:00:00+05:30/PT1H", "2026-03-08T00:00:00+05:30/P1D"
@@ -117,14 +116,14 @@ def cards_in(data):
     return [json.loads(file.read_text()) for file in sorted(data.glob("cards/*/*/prescription.json"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+def blocks(page, language, heading=None):
+    return manual.blocks(manual.page(f"energy/{page}", heading), language)
 
 
 def documented_ports():
     """Each port's request fields and example reply."""
     sections = re.findall(
-        r"## (\w+)\n\nRequest: ((?:`\w+`(?:, )?)+).*?```json\n(.*?)```", (DOCS / "decision-ports.md").read_text(), re.S
+        r"## (\w+)\n\nRequest: ((?:`\w+`(?:, )?)+).*?```json\n(.*?)```", manual.page("energy/ports"), re.S
     )
     ports = {name: (set(re.findall(r"\w+", fields)), json.loads(reply)) for name, fields, reply in sections}
     return ports | {"model_b": ports["model_a"]}

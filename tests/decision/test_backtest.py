@@ -42,9 +42,9 @@ def test_priced_blind_the_range_holds_each_months_penalty():
 
 def test_the_documented_example_gives_the_table_shown_and_a_chart(tmp_path, monkeypatch):
     monkeypatch.chdir(SAMPLE_CONF.parent)
-    *command, _ = shlex.split(blocks("backtest.md", "sh")[0])[2:]
+    *command, _ = shlex.split(blocks("getting-started", "sh", "Backtest")[0])[2:]
     output = backtest(*command, tmp_path / "page.html").stdout
-    assert blocks("backtest.md", "text")[0].split() == output.partition("\n\n")[0].split()
+    assert blocks("getting-started", "text", "Backtest")[0].split() == output.partition("\n\n")[0].split()
     chart = ElementTree.fromstring(re.search("<svg.*</svg>", (tmp_path / "page.html").read_text())[0])
     assert {"Feb 26", "96,000", "31,882"} <= {one.text for one in chart}
 
@@ -84,7 +84,7 @@ def test_bad_input_is_named(arguments, message):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("b.csv", blocks("backtest.md", "csv")[0]),
+        ("b.csv", blocks("getting-started", "csv")[0]),
         (
             "b.CSV",
             '\ufeffMonth, kWh ,kVAh,PF,Peak kVA,Notes\r\n\r\nMar-26,"5,24,000","594,100",0.882,1540,\r\n,,,,,\r\n',

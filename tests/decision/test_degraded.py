@@ -1,11 +1,12 @@
-"""Each row of the table in docs/degraded-modes.md, with the port behind a real HTTP service."""
+"""Each row of the table in docs/energy/ports.md, with the port behind a real HTTP service."""
 
 import json
 
 import pytest
 
 from recloser import non_retryable, retryable
-from tests.decision.plant import DOCS, REPLIES, card, documented_ports, finding, unproven, verdict
+from tests.decision.plant import REPLIES, card, documented_ports, finding, unproven, verdict
+from tests.harness.manual import page
 from tests.harness.node import until
 from tests.harness.service import hang
 
@@ -52,7 +53,7 @@ def test_a_port_that_refuses_then_hangs_then_recovers(rehearse, configure, servi
     hung = plant.run("decision", make("hung")).case
     assert verdict(refused) == verdict(hung) == expected
     assert bool(plant.ask("alerts")) is (expected[0] != "emit")
-    assert all(word in (DOCS / "degraded-modes.md").read_text() for word in [expected[1] or "", *expected[2]])
+    assert all(word in page("energy/ports", "When a port is down") for word in [expected[1] or "", *expected[2]])
 
     answer(service, names)
     plant.reload(configure(served(service, names), **settings))

@@ -168,7 +168,7 @@ def test_state_past_the_hard_limit_is_not_used_though_its_port_is_up(rehearse):
 
 
 def test_an_unpriced_entry_claims_nothing_and_needs_no_calculator(rehearse, configure):
-    book = yaml.safe_load(blocks("pricing.md", "yaml")[1])
+    book = yaml.safe_load(blocks("pricing", "yaml")[1])
     book["safety"] = book["steam_trap_failure"] | {"priced": False, "pricing": None}
     (configure() / "playbook.yaml").write_text(json.dumps(book))
     plant = rehearse()

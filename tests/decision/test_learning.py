@@ -13,7 +13,7 @@ from recloser.ports.decision.sweeps import next_shift
 from recloser.supervision.conf.loader import load
 from tests.decision.plant import WATCH_PF, blocks, card, cards_in, closure, finding, reading, verdict
 
-SWEEP, CLOSURE = map(json.loads, blocks("decision.md", "json"))
+SWEEP, CLOSURE = map(json.loads, blocks("decisions", "json"))
 
 
 def sweep(plant, shift_id):
@@ -103,7 +103,7 @@ def test_contacts_are_removed_and_measurements_are_kept(contact):
 
 
 def test_zoom_reads_only_the_fields_on_its_allowlist(rehearse):
-    state = blocks("plants.md", "yaml")[0].split("\n", 1)[1]
+    state = blocks("getting-started", "yaml")[0].split("\n", 1)[1]
     run = rehearse(state=state).run("decision", finding(assets=["compressor_2"]))
     assert run.calls_to("model_a")[0].body["details"] == {"compressor_2": {"monthly_kwh": 38_000}}
 

@@ -181,7 +181,7 @@ def test_a_mistaken_bill_is_never_used_and_its_fault_is_on_the_case(rehearse, bi
 
 
 def test_the_documented_tariff_prices_a_month_as_worked_by_hand(decide):
-    settings = yaml.safe_load(blocks("pricing.md", "yaml")[0])
+    settings = yaml.safe_load(blocks("pricing", "yaml")[0])
     case = decide(low_pf("03-02", 0.7, baseline=1), state=march(kvah=250_000), **settings)
     units = 250_000 * (1 + 5 * 0.005 + 10 * 0.01) - 200_000 * (1 - 5 * 0.005)
     assert inr(case) == pytest.approx(units * 7.9 * 1.075, abs=0.01)

@@ -38,7 +38,8 @@ def test_the_samples_show_every_decision_and_running_again_adds_no_card(tmp_path
 def test_a_plant_is_onboarded_as_the_docs_say_and_a_bad_finding_sinks_no_other(tmp_path):
     good, bad = finding(plant_id="pune_1"), finding("g", plant_id="pune_1", confidence="high")
     (tmp_path / "findings.ndjson").write_text(lines([good, bad]))
-    commands = [shlex.split(line)[1:] for block in blocks("plants.md", "sh") for line in block.strip().splitlines()]
+    scripts = blocks("getting-started", "sh", "Add a plant")
+    commands = [shlex.split(line)[1:] for block in scripts for line in block.strip().splitlines()]
     *setup, run = (cli(*command, cwd=tmp_path) for command in commands)
     assert [done.returncode for done in (*setup, run)] == [0, 0, 2]
     assert "findings.ndjson:2: refused: confidence: " in run.stderr
@@ -156,7 +157,7 @@ def test_models_are_connected_by_their_entries_alone(rehearse, service, monkeypa
     service.on("/v1/chat/completions", {"choices": [{"message": {"content": text}, "finish_reason": "stop"}]})
     service.on("/v1/messages", {"content": [{"type": "text", "text": text}], "stop_reason": "end_turn"})
     monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-test-0123456789")
-    entries = yaml.safe_load(blocks("decision-models.md", "yaml")[0])
+    entries = yaml.safe_load(blocks("ports", "yaml", "Connect real models")[0])
     ports = {name: entry | {"base_url": service.url("/v1")} for name, entry in entries.items()}
     made = card(rehearse(ports=ports).run("decision", finding()).case)
     assert made["provenance"]["model_versions"] == ["openai:small", "anthropic:your-model"]

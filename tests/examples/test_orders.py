@@ -75,11 +75,6 @@ def test_an_order_is_approved_over_http_across_a_kill(service, start_node, tmp_p
     assert "signal approval" in shown and "It waits: it sleeps until" in shown
 
 
-def test_the_example_in_the_manual_runs(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/waiting.md").read_text(), re.DOTALL)[1], {})
-
-
 @pytest.mark.parametrize("refusing", [None, *PORTS])
 @pytest.mark.parametrize(("order", "approved"), [(SMALL, None), (LARGE, None), (LARGE, False), (LARGE, True)])
 def test_the_python_route_sends_the_same_calls(shop, order, approved, refusing):

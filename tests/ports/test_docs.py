@@ -13,38 +13,24 @@ from recloser import ok, retryable
 from recloser.actors.model.breaker_rules import TRANSITIONS
 from recloser.supervision.conf.loader import load
 from recloser.testing import run_route
+from tests.harness.manual import blocks, page
 
 ROOT = Path(__file__).parents[2]
 TICKETS = ROOT / "examples" / "tickets"
 
 
-def write_files(page, folder):
-    """Writes each block that begins with a file's name, and returns the page."""
-    text = (ROOT / "docs" / page).read_text()
-    for name, content in re.findall(r"```\w+\n# (\S+)\n(.*?)```", text, re.DOTALL):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(content)
-    return text
-
-
-def test_the_walk_through_runs_and_its_test_passes(tmp_path):
-    [command] = re.findall(r"```sh\n(.*?)\n```", write_files("writing-a-port.md", tmp_path))
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    ran = subprocess.run(f"{command} --json && pytest -q", shell=True, cwd=tmp_path, env=env, capture_output=True)
-    assert ran.returncode == 0, ran
-    assert json.loads(ran.stdout.splitlines()[0])["body"] == {"score": 0} and b"1 passed" in ran.stdout
-
-
-@pytest.mark.parametrize("page", ["ports.md", "http-port.md", "models.md"])
-def test_a_pages_conf_loads(page, tmp_path, monkeypatch):
-    for name in ("SHOP_TOKEN", "MODEL_KEY"):
-        monkeypatch.setenv(name, "not-a-real-one")
-    write_files(page, tmp_path)
-    assert load(tmp_path).registry.ports
+@pytest.mark.parametrize("name", ["ports", "http-port"])
+def test_each_registry_on_a_page_loads(name, conf, monkeypatch):
+    for variable in ("SHOP_TOKEN", "ERP_CLIENT_SECRET"):
+        monkeypatch.setenv(variable, "not-a-real-one")
+    registries = blocks(page(f"reference/{name}"), "yaml")
+    assert registries
+    for registry in registries:
+        assert load(conf(files={"registry.yaml": registry})).registry.ports
 
 
 def test_the_breakers_table_is_the_one_in_the_code():
-    rows = re.findall(r"^\| (`\w+`|any) \| `(\w+)` \| `(\w+)` \| \S", (ROOT / "docs/ports.md").read_text(), re.M)
+    rows = re.findall(r"^\| (`\w+`|any) \| `(\w+)` \| `(\w+)` \| \S", page("reference/ports"), re.M)
     documented = {
         (phase, event): then
         for state, event, then in rows

@@ -1,13 +1,11 @@
 """An application that knows nothing of energy extends the API and the command line, as the docs show."""
 
-import re
-from pathlib import Path
-
 from recloser.testing import run_route
 from tests.harness.commands import ask, recloser
 from tests.harness.confs import faked
+from tests.harness.manual import files_of, page
 
-CODE = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/applications.md").read_text(), re.DOTALL)[1]
+CODE = files_of(page("how-to/extend"))["tally.py"]
 REGISTRY = 'application: "tally:APPLICATION"\nports: {tally: {type: "tally:Tally"}}\n'
 BROKEN = '\nAPPLICATION.endpoints.append(View("broken", lambda state, values: 1 / 0))\n'
 

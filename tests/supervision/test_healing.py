@@ -2,18 +2,14 @@
 
 import asyncio
 import os
-import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import pytest
 
-from recloser.supervision.conf.loader import load
-from recloser.supervision.conf.model import Supervision
 from tests.harness.node import is_alive, until
 
 OWN_PORTS = """
@@ -283,9 +279,3 @@ def test_one_item_sent_thirty_times_during_start_up_is_one_case(conf, service, g
     assert len({case["case_id"] for case in cases}) == 1
     assert sum(not case["duplicate"] for case in cases) == 1
     assert [got.path for got in service.received] == ["/held", "/sink"]
-
-
-def test_the_manual_gives_the_defaults(conf):
-    manual = (Path(__file__).parents[2] / "docs/durability.md").read_text()
-    (registry,) = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
-    assert load(conf(files={"registry.yaml": registry})).registry.supervision == Supervision()

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness.commands import ask, follow, recloser
+from tests.harness.manual import page
 from tests.harness.node import until
 
 ROOT = Path(__file__).parents[2]
@@ -29,9 +30,8 @@ RISKY = """
 
 
 class Story:
-    def __init__(self, title, node):
-        section = (ROOT / "docs/runbook.md").read_text().split(f"## {title}\n")[1].split("\n## ")[0]
-        self.left, self.node = re.findall(r"^recloser (.*)$", section, re.M), node
+    def __init__(self, title, node, guide="runbook"):
+        self.left, self.node = re.findall(r"^recloser (.*)$", page(f"how-to/{guide}", title), re.M), node
 
     def next(self, start, **words):
         command = self.left.pop(0)
@@ -73,7 +73,7 @@ def test_a_wrong_sink_url(conf, service, start_node):
     service.on("/right", 200)
     routes = {"r": [{"to": "sink"}]}
     node = start_node(conf({"sink": service.entry("/wrong", side_effect=True)}, routes))
-    cases, story = [node.submit("r", n) for n in range(3)], Story("A wrong sink URL", node)
+    cases, story = [node.submit("r", n) for n in range(3)], Story("A wrong URL or credential", node)
     until(lambda: all(node.case(case)["parked"] for case in cases))
     assert re.search(r"parked at port sink: http_404.*check the port's URL.*\(3 case", story.next("status"))
     assert story.next("cases list").count("parked") == 3
@@ -129,7 +129,7 @@ def test_an_upgrade(conf, service, start_node, tmp_path):
     service.on("/sink", 200)
     ports = {"sink": service.entry("/sink", side_effect=True, backoff={"initial_ms": 10, "max_ms": 50})}
     node = start_node(conf(ports, {"r": [{"to": "sink"}, {"set_body": "'old'"}]}, supervision={"drain_ms": 0}))
-    done, story = node.submit("r", 0, wait=30), Story("An upgrade", node)
+    done, story = node.submit("r", 0, wait=30), Story("Upgrade Recloser", node, "deploy")
     ask(node, "breakers", "open", "acme", "sink")
     waiting = [node.submit("r", n) for n in range(1, 4)]
     conf(ports, {"r": [{"to": "sink"}, {"set_body": "'new'"}]})
@@ -146,11 +146,11 @@ def test_an_upgrade(conf, service, start_node, tmp_path):
     story.ends_well()
 
 
-def test_the_examples_of_the_operations_page_run(conf, service, start_node):
+def test_the_examples_of_finding_cases_run(conf, service, start_node):
     service.on("/api", 422)
     node = start_node(conf({"api": service.entry("/api")}, {"r": [{"to": "api"}]}))
     node.submit("r", 1, wait=30)
-    commands = re.findall(r"^recloser (.*)$", (ROOT / "docs/operations.md").read_text(), re.M)
+    commands = re.findall(r"^recloser (.*)$", page("reference/cli", "Finding cases"), re.M)
     listed, redriven, _ = (json.loads(recloser(node, *shlex.split(c), "--json").stdout) for c in commands)
     assert len(listed) == len(redriven) == 1
 

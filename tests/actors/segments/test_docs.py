@@ -1,4 +1,4 @@
-"""Runs the examples of docs/segments.md."""
+"""Runs the examples of docs/reference/routes.md."""
 
 import json
 import os
@@ -12,9 +12,11 @@ import pytest
 from recloser.actors.compiler.grammar import _KINDS
 from recloser.actors.expressions.expression import Expression
 from recloser.testing import Rehearsal
-from tests.harness.confs import write_conf
+from tests.harness.commands import recloser
+from tests.harness.confs import faked, write_conf
+from tests.harness.manual import blocks
 
-PAGE = (Path(__file__).parents[3] / "docs" / "segments.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/reference/routes.md").read_text()
 FILES = dict(re.findall(r"```(?:yaml|python)\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
 
 
@@ -43,7 +45,16 @@ def test_the_commands_work(demo):
 
 
 def test_every_step_is_on_the_page():
-    assert [kind for kind in _KINDS if not re.search(rf"`{kind}[:`]", PAGE)] == []
+    assert [kind for kind in _KINDS if not re.search(rf"`{kind}[:`]|^#+ {kind}$", PAGE, re.MULTILINE)] == []
+
+
+def test_the_fragments_load(conf):
+    fragments = [block for block in blocks(PAGE, "yaml") if not block.startswith("# ")]
+    [schedule] = [block for block in fragments if block.startswith("schedule:")]
+    steps = "".join(block for block in fragments if block != schedule)
+    ports = faked("get_job") | faked("charge") | faked("refund") | faked("ship")
+    folder = conf(ports, {"index_one": [{"set_body": "body"}]}, files={"routes/all.yaml": f"{schedule}steps:\n{steps}"})
+    assert "2 route(s)" in recloser(None, "check", "--conf", folder).stdout
 
 
 def test_the_refused_spellings_are_refused():

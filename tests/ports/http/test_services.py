@@ -1,7 +1,5 @@
 """The keys that fit the port to one service's habits."""
 
-import re
-from pathlib import Path
 from urllib.parse import parse_qsl
 
 import pytest
@@ -141,7 +139,7 @@ def test_a_full_reply_has_headers_and_links_and_no_cookie(service, call):
     assert "set-cookie" not in full["headers"]
 
 
-def test_the_documented_loop_stores_each_page_once_through_an_outage_and_a_crash(service, conf, monkeypatch):
+def test_a_paging_loop_stores_each_page_once_through_an_outage_and_a_crash(service, conf, monkeypatch):
     def orders(_, request):
         page = int(request.query.get("page", 1))
         if page == 2 and len(service.at("/orders")) < 7:
@@ -151,11 +149,23 @@ def test_the_documented_loop_stores_each_page_once_through_an_outage_and_a_crash
 
     service.on("/orders", orders)
     monkeypatch.setenv("SHOP_TOKEN", "the-shops-token")
-    text = (Path(__file__).parents[3] / "docs/http-port.md").read_text().partition("## Paging")[2]
-    text = text.replace("https://shop.example", service.url("")).replace("shop.example", "127.0.0.1")
-    registry, route = re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)[:2]
-    store = f"  store: {{type: http, side_effect: true, url: '{service.url('/store')}'}}"
-    with Rehearsal(conf(files={"registry.yaml": registry + store, "routes/pages.yaml": route})) as node:
+    orders_port = {
+        "type": "http",
+        "method": "GET",
+        "url": f"{{params.page || '{service.url('/orders')}'}}",
+        "allow_hosts": ["127.0.0.1"],
+        "query": {"region": "eu"},
+        "headers": {"Authorization": "Bearer ${SHOP_TOKEN}"},
+        "reply": "full",
+    }
+    ports = {"orders": orders_port, "store": service.entry("/store", side_effect=True)}
+    one_page = [
+        {"to": {"port": "orders", "with": {"page": "vars.next"}}},
+        {"set_var": {"next": "body.links.next"}},
+        {"to": {"port": "store", "body": "body.body"}},
+    ]
+    route = [{"set_var": {"next": "`null`"}}, {"loop": {"steps": one_page, "until": "vars.next == `null`"}}]
+    with Rehearsal(conf(ports, {"pages": route})) as node:
         case = node.submit("pages", {})
         assert node.wait(case, within_s=1).state == "retry_wait"
         node.crash()

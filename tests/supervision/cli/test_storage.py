@@ -175,7 +175,7 @@ def test_verify_survives_a_file_that_is_cut_short(copy):
 
 def test_the_manuals_commands_work_on_a_stopped_node(copy):
     env = {"RECLOSER_DATA": str(copy / "data"), "RECLOSER_CONF": str(copy / "conf")}
-    commands = re.findall(r"^recloser (.*?)(?: +#.*)?$", (ROOT / "docs/storage.md").read_text(), re.MULTILINE)
+    commands = re.findall(r"^recloser (.*?)(?: +#.*)?$", (ROOT / "docs/reference/storage.md").read_text(), re.MULTILINE)
     assert {command.split()[0] for command in commands} == {"backup", "restore", "verify", "prune"}
     for command in commands:
         done(cli(*shlex.split(command), env=env, cwd=copy))

@@ -146,7 +146,7 @@ def test_a_web_application_loses_and_doubles_nothing_across_a_kill(node, service
 
 def test_the_manual_runs(conf, service, start_node):
     routes, calls = re.findall(
-        r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/python.md").read_text(), re.DOTALL
+        r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/reference/python.md").read_text(), re.DOTALL
     )
     ports = {name: service.entry("/any", side_effect=True) for name in ("stock", "credit", "charge", "ship", "refund")}
     service.on("/any", lambda got: {"for": got.json["id"]})

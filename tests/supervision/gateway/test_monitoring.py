@@ -93,7 +93,7 @@ def test_metrics_need_a_token_and_show_its_plants_alone(busy):
 
 def test_the_manual_and_the_rules_name_real_metrics():
     names = {f"recloser_{name}{'_total' * (family.type == 'counter')}" for name, family in FAMILIES.items()}
-    assert set(re.findall(r"recloser_\w+", (ROOT / "docs/monitoring.md").read_text())) == names
+    assert set(re.findall(r"recloser_\w+", (ROOT / "docs/reference/monitoring.md").read_text())) == names
     assert set(re.findall(r"recloser_\w+", (ROOT / "deploy/alerts.yml").read_text())) <= names
 
 

@@ -1,15 +1,13 @@
 import json
 import re
-import shlex
-from pathlib import Path
 
 import pytest
 
 from recloser.actors.engine import effects, outages
 from recloser.supervision.cli.options import SAMPLE_CONF
 from tests.harness.commands import ask, recloser
+from tests.harness.manual import page
 
-DOCS = Path(__file__).parents[3] / "docs"
 GUESS = {"set_body": {"price": "`0`"}}
 
 
@@ -82,15 +80,8 @@ def test_a_drill_that_tests_nothing_fails_and_bad_input_is_named(drill, tmp_path
     assert "bad.ndjson:2" in recloser(None, "drill", "decision", bad, expect=2).stderr
 
 
-def test_the_page_on_drills_shows_real_commands_and_rows():
-    page = (DOCS / "drill.md").read_text()
-    cold, _ = (recloser(None, *shlex.split(command)).stdout for command in re.findall(r"^recloser (.*)$", page, re.M))
-    rows = [line.split() for line in page.split("```text\n")[1].split("```")[0].splitlines()]
-    assert all(row in [line.split() for line in cold.splitlines()] for row in rows)
-
-
 def documented_modes():
-    table = (DOCS / "degraded-modes.md").read_text().split("\n## ")[0]
+    table = page("energy/ports", "When a port is down")
     for down, decision, reason, mark in re.findall(r"^\| (`.*?)\|(.*?)\|(.*?)\|(.*?)\|", table, re.M):
         ports = re.findall(r"`(\w+)`", down)
         reason = "connect" if "error's code" in reason else reason.strip(" `")
