@@ -104,13 +104,23 @@ def commands_of(group):
     context = click.Context(group)
     for name in group.list_commands(context):
         command = group.get_command(context, name)
-        yield from (f"{name} {own}" for own in commands_of(command)) if isinstance(command, click.Group) else [name]
+        if isinstance(command, click.Group):
+            yield from ((f"{name} {own}", inner) for own, inner in commands_of(command))
+        else:
+            yield name, command
+
+
+def test_every_option_is_in_the_manual_or_the_upgrade_steps():
+    text = "".join(file.read_text() for file in [*MANUAL, ROOT / "CHANGELOG.md"])
+    options = {option for _, command in commands_of(cli) for param in command.params for option in param.opts}
+    assert sorted(name for name in options if name.startswith("--") and not re.search(rf"{name}\b", text)) == []
 
 
 def test_cli_names_every_command_and_no_other():
     table = page("reference/cli", "Commands")
     cells = "".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE))
-    assert sorted(name.strip() for name in re.findall(r"`([a-z][a-z -]*)[^`]*`", cells)) == sorted(commands_of(cli))
+    named = [name.strip() for name in re.findall(r"`([a-z][a-z -]*)[^`]*`", cells)]
+    assert sorted(named) == sorted(name for name, _ in commands_of(cli))
 
 
 def test_cli_names_every_variable_and_the_options_of_running_and_serving():
