@@ -2,6 +2,10 @@
 
 A case that writes a key which it has read must still find there what it read. Otherwise another write came between,
 and this one would silently undo it.
+
+A resume may skip a branch that has ended, so what branches see is also kept in the journal, as a `StateSeen`. Steps do
+not always run in their order: after an outage, a failed branch runs again, and then its fallback is replayed. So a
+`StateSeen` names its step, and vouches for a write only if that step lies between the read and the write.
 """
 
 from contextlib import suppress
@@ -20,12 +24,16 @@ class Reads:
     """The digest of what one branch has seen under each key. A resume builds it again from the journal."""
 
     outer: "Reads | None"
+    segment: str = ""
+    """The path of the fan-out, loop or cache that it is a branch of."""
     seen: dict[bytes, bytes] = Factory(dict)
-    written: set[bytes] = Factory(set)
-    """On the outermost: the keys that this run has written, and not merely replayed."""
 
     def chain(self) -> "list[Reads]":
         return [self, *self.outer.chain()] if self.outer else [self]
+
+    def step_of(self, path: str) -> str:
+        """Branches have no order among themselves, so a step within one counts as its outermost segment."""
+        return self.outer.step_of(self.segment) if self.outer else path
 
 
 def get(scope: Scope, reads: Reads, path: str, key: bytes) -> Json:
@@ -36,10 +44,10 @@ def get(scope: Scope, reads: Reads, path: str, key: bytes) -> Json:
         scope.check(timeouts=False)
         read = StateRead(_stored(run, key))
         run.journal.record(path, read, request)
-        if reads.outer:  # a resume may skip a branch that has ended
-            run.journal.record(_path_of(key), StateSeen(digest(read.value)))
-    elif key in reads.written:  # an earlier branch has run again, and what that saw does not excuse this read
-        run.journal.record(_path_of(key), StateSeen(digest(read.value)))
+        if reads.outer:
+            _note_seen(run, key, read.value, reads.step_of(path))
+    elif (last := _last_seen(run, key)) and _precedes(last.step, reads.step_of(path)):
+        _note_seen(run, key, read.value, reads.step_of(path))
     reads.seen[key] = digest(read.value)
     return read.value
 
@@ -50,8 +58,7 @@ def put(scope: Scope, reads: Reads, path: str, key: bytes, value: Json) -> None:
     written = run.journal.recall(StateWritten, path, request)
     if written is None:
         scope.check()
-        written = _write(run, reads, key, value)
-        reads.chain()[-1].written.add(key)
+        written = _write(run, reads, reads.step_of(path), key, value)
         run.journal.record(path, written, request)
     if written.conflict:
         why = "another case changed the value after this one read it; use `state_add`, or a `serial_key`"
@@ -78,9 +85,8 @@ def add(scope: Scope, reads: Reads, path: str, key: bytes, amount: float) -> Jso
         if added.total is not None:
             table, value = ("shadow_state", [added.total]) if added.shadow else ("state", added.total)
             run.plant.store.table(table).put(key, value)
-            reads.chain()[-1].written.add(key)
             if reads.outer:
-                run.journal.record(_path_of(key), StateSeen(digest(added.total)))
+                _note_seen(run, key, added.total, reads.step_of(path))
         run.journal.record(path, added, request)
     if added.total is None:
         raise StepError("not_a_number", "`state_add` found no number under its key, or the sum is out of range")
@@ -96,16 +102,16 @@ def _stored(run: Run, key: bytes) -> Json:
     return shadow[0] if shadow else store.table("state").get(key)
 
 
-def _write(run: Run, reads: Reads, key: bytes, value: Json) -> StateWritten:
+def _write(run: Run, reads: Reads, step: str, key: bytes, value: Json) -> StateWritten:
     store = run.plant.store
     if run.is_shadowed():  # what a shadow run notes must not look as if it had been sent
         store.table("shadow_state").put(key, [value])
         return StateWritten(shadow=True)
-    in_branches = run.journal.recall(StateSeen, _path_of(key))
+    in_branches = _last_seen(run, key)
     seen = {branch.seen[key] for branch in reads.chain() if key in branch.seen}
     if key in reads.seen and reads.outer:
         seen = {reads.seen[key]}  # a sibling's later read does not make this branch's own up to date
-    elif in_branches:
+    elif in_branches and not (seen and _precedes(step, in_branches.step)):
         seen.add(in_branches.digest)
     if seen and digest(_stored(run, key)) not in seen:
         return StateWritten(conflict=True)
@@ -114,8 +120,25 @@ def _write(run: Run, reads: Reads, key: bytes, value: Json) -> StateWritten:
     else:
         store.table("state").put(key, value)
     if in_branches or (seen and reads.outer):
-        run.journal.record(_path_of(key), StateSeen(digest(value)))
+        _note_seen(run, key, value, step)
     return StateWritten()
+
+
+def _last_seen(run: Run, key: bytes) -> StateSeen | None:
+    return run.journal.recall(StateSeen, _path_of(key))
+
+
+def _note_seen(run: Run, key: bytes, value: Json, step: str) -> None:
+    run.journal.record(_path_of(key), StateSeen(digest(value), step))
+
+
+def _precedes(step: str, other: str) -> bool:
+    return _place_of(step) < _place_of(other)
+
+
+def _place_of(step: str) -> list[tuple[str, int]]:
+    """Numbered steps come first, then a catch (`c`), then a `finally` (`f`)."""
+    return [("", int(part)) if part.isdigit() else (part, 0) for part in step.split(".")]
 
 
 def _path_of(key: bytes) -> str:

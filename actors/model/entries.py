@@ -153,6 +153,8 @@ class StateSeen(NamedTuple):
     """What a branch last saw under a state key, for the steps that follow its fan-out. Its path is the key."""
 
     digest: bytes
+    step: str
+    """The step that saw it, or the outermost fan-out or loop around that."""
 
 
 class StateWritten(NamedTuple):

@@ -62,7 +62,7 @@ class Loop(Step):
     ) -> Outcome:
         index, exchange = rounds.last()
         while True:
-            outcome = await self.steps.run(at_index(exchange, index), context.branch(), f"{path}.{index}.0")
+            outcome = await self.steps.run(at_index(exchange, index), context.branch(path), f"{path}.{index}.0")
             if type(outcome) is not Completed:
                 return outcome
             exchange = outcome.exchange

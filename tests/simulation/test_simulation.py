@@ -137,17 +137,3 @@ def test_the_simulation_finds_a_fix_that_is_taken_out(take_out_a_fix, found, mon
     with pytest.raises(AssertionError, match=found) as caught:
         try_seeds(range(5000))
     print(str(caught.value)[:100])
-
-
-def test_a_replayed_read_does_not_undo_what_an_earlier_branch_has_since_written(monkeypatch):
-    history = [103_889]  # a split fails over to steps that read a key, and runs again before they write it
-    try_seeds(history)
-    get = plant_state.get
-
-    def forgetful(scope, reads, path, key):
-        reads.written.clear()
-        return get(scope, reads, path, key)
-
-    monkeypatch.setattr(plant_state, "get", forgetful)
-    with pytest.raises(AssertionError):
-        try_seeds(history)

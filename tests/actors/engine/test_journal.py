@@ -15,7 +15,7 @@ from recloser.actors.model.lazy_copy import LazyCopy
 from recloser.testing import Refusal
 from tests.harness.confs import write_conf
 from tests.harness.fakes import active_alerts, status
-from tests.harness.routes import after, bodies, do_try, echo, ending, redrive, split, to
+from tests.harness.routes import after, bodies, do_try, echo, ending, redrive, refuse, split, to
 
 HERE = "tests.actors.engine.test_journal"
 NAMES = [f"name{n}" for n in range(20)]
@@ -135,6 +135,55 @@ def test_a_read_in_a_branch_that_a_resume_skips_still_guards_the_write(stage):
     rehearsal.advance(100)
     rehearsal.run("count", 0)
     assert rehearsal.wait(case).reason == "state_conflict"
+
+
+def failover(*branches):
+    return {"load_balance": {"strategy": "failover", "steps": [{"steps": steps} for steps in branches]}}
+
+
+def down_until(seconds):
+    def fake(call):
+        return ok(call.body) if asyncio.get_running_loop().time() >= seconds else retryable("http_503", status=503)
+
+    return fake
+
+
+READ_IN_A_BRANCH = {"multicast": {"steps": [{"state_get": "'n'"}]}, "into": "n"}
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+@pytest.mark.parametrize("read", [COUNT[0], READ_IN_A_BRANCH])
+def test_a_replayed_read_does_not_undo_what_an_earlier_branch_has_since_written(stage, read, crashes):
+    """After an outage the split runs again, writes, and fails. Its fallback had read the key before that."""
+    first = [split([*to("gate"), COUNT[0], COUNT[2], *to("slow")])]
+    ports = {"gate": down_until(20), "look": down_until(20), "slow": after(5000, refuse("no"))}
+    rehearsal = stage([failover(first, [read, *COUNT[1:]])], ports, routes=READ)
+    case = rehearsal.submit("main", [0])
+    while not bodies(rehearsal, "slow"):
+        rehearsal.advance(1000)
+    assert rehearsal.run("read", 0).case.body == 1
+    if crashes:
+        rehearsal.crash()
+    assert rehearsal.wait(case).reason == "state_conflict"
+
+
+def test_what_a_later_branch_has_read_does_not_excuse_an_earlier_write(stage):
+    ports = {"look": down_until(20), "gate": down_until(20), "slow": after(1000)}
+    set_to_seven = [{"state_put": {"key": "'n'", "value": 7}}]
+    fallback = [*to("slow"), READ_IN_A_BRANCH, *to("gate")]
+    rehearsal = stage([failover(COUNT, fallback)], ports, routes={"set": set_to_seven, **READ})
+    case = rehearsal.submit("main", 0)
+    rehearsal.advance(100)
+    rehearsal.run("set", 0)
+    rehearsal.wait(case)
+    assert rehearsal.run("read", 0).case.body == 7
+
+
+def test_a_resume_puts_no_order_on_what_parallel_branches_saw(stage):
+    adds_late = {"steps": [{"sleep": "1s"}, {"state_add": "'n'"}]}
+    both = {"multicast": {"parallel": True, "steps": [adds_late, {"state_get": "'n'"}]}}
+    rehearsal = stage([both, {"sleep": "5s"}, {"state_put": {"key": "'n'", "value": 0}}], {})
+    assert rehearsal.run("main", 0).case.outcome == "completed"
 
 
 def test_a_write_with_no_read_before_it_is_never_in_conflict(stage):
