@@ -64,6 +64,11 @@ class Endings:
         else:
             self.abort(case, "cancel", has_started=False)
 
+    def cannot_unwind(self, case: Case) -> bool:
+        """Whether the case may have an `undo` or a `finally` to run, in a plant that runs nothing."""
+        plant = self._plant
+        return plant.conf.gone and next(plant.store.journal.paths(case.id), None) is not None and self._unwinds(case)
+
     def abort(self, case: Case, why: Abort, *, has_started: bool) -> None:
         """For a case that is not running. If it may have steps to unwind, it first goes through the queue."""
         plant = self._plant
@@ -73,7 +78,10 @@ class Endings:
         if case.abort or undo.failed_undos(case):  # a second cancel, of a case that is stuck as it unwinds
             self._give_up(case)
             self.finish(case, CANCELLED)
-        elif has_started and self._unwinds(case):
+        elif has_started and self.cannot_unwind(case):
+            self._give_up(case)
+            self.finish(case, aborted(case, why))
+        elif has_started and not plant.conf.gone and self._unwinds(case):
             lifecycle.apply(plant, case, AbortBegun(why))
             self._services.offer(case)
         else:
@@ -114,7 +122,7 @@ class Endings:
 
     def _unwinds(self, case: Case) -> bool:
         try:
-            return not self._plant.conf.gone and route_of(self._plant, case).unwinds
+            return route_of(self._plant, case).unwinds
         except (ConfError, Damaged):
             return False
 

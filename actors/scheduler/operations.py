@@ -148,6 +148,9 @@ class Operations:
         if undo.failed_undos(case) and not (force or skip_undo):
             why = "an `undo` has failed; redrive or resolve the case, or force the cancel to leave the rest not undone"
             raise Refusal("conflict", "undoing", why)
+        if self._endings.cannot_unwind(case) and not (force or skip_undo):
+            why = "its plant has left the conf, so no `undo` or `finally` can run; put that back, or force the cancel"
+            raise Refusal("conflict", "undoing", why)
         if skip_undo:
             self._endings.cancel_at_once(case)
         elif force or case.parked or not case.abort:  # or else it is unwinding already

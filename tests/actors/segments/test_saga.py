@@ -117,6 +117,22 @@ def test_a_cancel_can_skip_the_undo(stage):
     assert bodies(rehearsal, "sink_undo") == []
 
 
+def test_a_cancel_in_a_removed_plant_skips_no_undo_in_silence(stage, tmp_path):
+    rehearsal = stage([saga({"to": "sink", "undo": to("sink_undo")}, {"wait": "go"})], PORTS)
+    kept, forced = (rehearsal.run("main", number).case for number in (1, 2))
+    conf = tmp_path / "conf0"
+    (conf / "plants/acme.yaml").rename(conf / "plants/other.yaml")
+    rehearsal.reload(conf)
+    with pytest.raises(Refusal, match="its plant has left the conf"):
+        rehearsal.ask("cancel", "acme", case_id=kept.case_id)
+    assert rehearsal.ask("cancel", "acme", case_id=forced.case_id, force=True)["state"] == "cancelled"
+    (conf / "plants/other.yaml").rename(conf / "plants/acme.yaml")
+    rehearsal.reload(conf)
+    assert rehearsal.ask("cancel", case_id=kept.case_id)["state"] == "cancelled"
+    assert bodies(rehearsal, "sink_undo") == [1]
+    assert "undo_abandoned" in [alert["kind"] for alert in rehearsal.ask("alerts")]
+
+
 def test_a_cancel_in_shadow_mode_undoes_what_was_sent_live_once_the_plant_is_live(stage, tmp_path):
     def set_mode(mode):
         (tmp_path / "conf0/plants/acme.yaml").write_text(f"mode: {mode}")
