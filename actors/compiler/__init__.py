@@ -1,1 +1,1 @@
-"""From a route file to a `Route`. `grammar` has one function for each kind of step."""
+"""From a route file to a `Route`. `grammar` lists the kinds of step, and the `*_steps` files build them."""

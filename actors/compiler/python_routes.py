@@ -20,10 +20,9 @@ from ..python.function_step import FunctionStep
 from ..python.recipes import Links
 from ..route import Outline, Validator
 from ..segments.process import OWN_NESTING
-from ..segments.step import Step
 from ..settings import plugins
 from ..settings.conf_errors import ConfError, Mistake, unknown
-from .reader import CompileState, Node
+from .reader import Built, CompileState, Node
 
 SOURCE_KEY = "python"
 """A Python route's document holds the name and the text of its file under this key, and nothing else."""
@@ -75,18 +74,19 @@ class PythonRoute:
         options |= {"intake": intake, "steps": []}
         return Node(options, (self._file_name, self._name), self._found, callers=(self._name,))
 
-    def steps(self, steps_of: Callable[[str], Step]) -> tuple[Step, Outline]:
+    def steps(self) -> Built:
         found = self._found
         routes = sorted(_words(self._file.tree) & found.documents.keys())
         _pin(routes, found)
         found.unwinds = True
         found.processes += 1
         found.variables.add_any()
-        found.plant_keys |= {word for word in _words(self._file.tree) if ".plant" in self._source}
+        if ".plant" in self._source:
+            found.plant_keys |= _words(self._file.tree)
         for port in sorted({word for tree in self._code() for word in _words(tree)} & found.side_effects.keys()):
             found.ports[port] = found.side_effects[port]
         outlines = [self._checked(method, call) for method, call in self._calls()]
-        links = Links(found.side_effects, routes, steps_of)
+        links = Links(found.side_effects, routes, found.steps_of)
         may_use_tasks = any(word in self._source for word in ("asyncio", "anyio"))
         step = FunctionStep(links, self._function, self._shape, self._file.name, may_use_tasks)
         return step, Outline(f"{self._name} ({self._file_name}:{self.line}, as written)", outlines, numbering="none")
@@ -98,12 +98,8 @@ class PythonRoute:
             if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
                 top[statement.name] = statement
             elif isinstance(statement, ast.Assign | ast.AnnAssign):
-                stored = (
-                    node
-                    for node in ast.walk(statement)
-                    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-                )
-                top |= {node.id: statement for node in stored}
+                names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+                top |= {name.id: statement for name in names if isinstance(name.ctx, ast.Store)}
         reached = [top.pop(self._name)] if self._name in top else []
         for tree in reached:
             reached += [top.pop(node.id) for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id in top]

@@ -11,7 +11,7 @@ from ..expressions.expression import ROOTS, Expression
 from ..model.durations import EXAMPLES, duration_ms
 from ..model.exact_numbers import is_number
 from ..model.values import Json, encode
-from ..route import GivenBody
+from ..route import GivenBody, Outline
 from ..segments.step import Step
 from ..settings import plugins
 from ..settings.conf_errors import ConfError, Mistake, Mistakes, Where, mistake, unknown
@@ -19,6 +19,7 @@ from ..settings.typed import structure
 from .variables import Variables
 
 T = TypeVar("T")
+Built = tuple[Step, Outline]
 
 
 @define
@@ -28,7 +29,10 @@ class CompileState:
     documents: Mapping[str, Json]
     side_effects: Mapping[str, bool]
     variables: Variables
+    build_step: "Callable[[Node], Built]"
+    """Builds a step of any kind, for the builders of those that hold others."""
     lenient: bool = False
+    """The route was stored by release 0.1.0, which checked less."""
     mistakes: Mistakes = Factory(Mistakes)
     routes: set[str] = Factory(set)
     children: set[str] = Factory(set)
@@ -84,8 +88,9 @@ class Node:
         """The mapping's parts. `required` and `optional` are names with spaces between them."""
         parts = self.mapping()
         known = (required + " " + optional).split()
-        if strangers := [Mistake(parts[key].where, unknown("key", key, known)) for key in parts if key not in known]:
-            raise ConfError(*strangers)
+        unknown_keys = [Mistake(parts[key].where, unknown("key", key, known)) for key in parts if key not in known]
+        if unknown_keys:
+            raise ConfError(*unknown_keys)
         if missing := [Mistake(self.where, f"missing key `{key}`") for key in required.split() if key not in parts]:
             raise ConfError(*missing)
         return parts
@@ -165,6 +170,18 @@ class Node:
         if not callable(function):
             raise self.refuse(f"`{self.value}` is not a function")
         return function
+
+
+def flag(parts: Mapping[str, Node], key: str) -> bool:
+    return key in parts and parts[key].typed(bool)
+
+
+def optional_expression(parts: Mapping[str, Node], key: str) -> Expression | None:
+    return parts[key].expression() if key in parts else None
+
+
+def optional_number(parts: Mapping[str, Node], key: str) -> int | Expression | None:
+    return parts[key].number() if key in parts else None
 
 
 _compiled = lru_cache(maxsize=4096)(Expression)
