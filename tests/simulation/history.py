@@ -2,75 +2,26 @@
 
 import json
 import shutil
-import tempfile
 from collections import Counter
 from contextlib import suppress
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from random import Random
 
 from attrs import evolve
 
-from recloser.actors.compiler.python_routes import documents_of
 from recloser.actors.model.cases import FINAL
-from recloser.actors.model.values import digest, encode
-from recloser.ports.store.committer import InlineCommitter
-from recloser.ports.store.verify import Report, check_shard
-from recloser.supervision.conf.loader import build, load
-from recloser.supervision.rehearsal.fake_time import FakeTimeLoop
-from recloser.testing import Refusal, Rehearsal
-from tests.harness.confs import faked, write_conf
-from tests.simulation import interpreter, steps
-from tests.simulation.routes import EFFECTS, LOOKUPS, SIGNALS, STATE_KEYS, Generator
-from tests.simulation.world import EFFECT_MOODS, LOOKUP_MOODS, World, identity
+from recloser.actors.model.values import encode
+from recloser.supervision.conf.loader import absent_plant
+from recloser.supervision.retention import Retention
+from recloser.testing import Refusal
+from tests.simulation import steps
+from tests.simulation.node import Node, conf_of
+from tests.simulation.routes import EFFECTS, LOOKUPS, SIGNALS, TICK_S, Generator
+from tests.simulation.verdict import Record, Verdict, case_records
+from tests.simulation.world import EFFECT_MOODS, LOOKUP_MOODS, World
 
 PAUSES_MS = (0, 0, 1, 3, 8, 20, 60, 300, 1500, 4000, 15_000)
 NEVER_THE_REASON = "diverged", "internal_error", "damaged_record", "process_crashed", "bad_expression", "key_conflict"
-DEFAULTS = {"deadline_ms": 5000, "breaker": {"consecutive_failures": 4, "open_ms": 3000}}
-
-
-class ShuffledLoop(FakeTimeLoop):
-    def __init__(self, now_s, random):
-        super().__init__(lambda: False, now_s)
-        self._random = random
-
-    def _run_once(self):
-        if len(self._ready) > 1:
-            self._random.shuffle(self._ready)
-        super()._run_once()
-
-
-class Node(Rehearsal):
-    """Its callbacks run in any order, and its commits take their time, so that a crash loses work."""
-
-    def __init__(self, conf, ports, random):
-        self._dice = random
-        self.before_boot = lambda: None
-        super().__init__(conf, ports, seed=random.random())
-
-    def _new_loop(self, now_s):
-        self.before_boot()
-        return ShuffledLoop(now_s, self._dice)
-
-    def _new_committer(self):
-        return InlineCommitter(lambda _: self._dice.choice([0, 0, 0.002, 0.02]))
-
-
-@cache
-def _sources():
-    with tempfile.TemporaryDirectory() as folder:
-        ports = faked(*LOOKUPS) | faked(*EFFECTS, side_effect=True)
-        return load(write_conf(folder, ports, defaults=DEFAULTS)).sources
-
-
-def conf_of(routes, in_python):
-    if in_python:
-        keys = {name: value for name, value in routes["main"].items() if name != "steps"}
-        source = Path(interpreter.__file__).read_text() + interpreter.MAIN.format(
-            steps=routes["main"]["steps"], keys=keys
-        )
-        routes = routes | documents_of("routes/main.py", source)
-    return build(evolve(_sources(), routes=routes))
 
 
 def try_seeds(seeds, in_python=False):
@@ -87,20 +38,19 @@ def try_seeds(seeds, in_python=False):
 
 class History:
     def __init__(self, seed, seen, in_python=False):
-        self.random, self.seen, self.log = Random(seed), seen, []
+        self.random = Random(seed)
+        self.seen = seen
+        self.log = []
         self.generator = Generator(self.random)
-        self.conf = conf_of(self.generator.all_routes(), in_python)
-        self.world = steps.world = World(self.random, self.generator.depths)
-        self.inputs = {}
-        """The id of each input's case."""
+        self.conf = conf_of(self.generator.all_routes() | self.generator.scheduled_route(), in_python)
+        self.plant_conf = self.conf.plants["acme"]
+        """What the plant runs with, or will once it is added back."""
+        self.is_removed = False
+        self.world = steps.world = World(self.random, self.generator.depths, seen)
+        self.record = Record()
         self.submitted_in_shadow = set()
-        self.cancels = Counter()
-        self.signals = Counter()
-        """How often the node has taken each case's each signal."""
-        self.gave_up = set()
-        self.met_shadow = False
         self.backup = None
-        self.was_restored = False
+        self.pruned_before_backup = {}
 
     def describe(self):
         return "\n".join([*map(str, self.log), json.dumps(self.generator.routes)])
@@ -108,22 +58,27 @@ class History:
     def run(self):
         random, world = self.random, self.world
         with Node(self.conf, world.ports(), random) as self.node:
-            world.is_shadowed = lambda case_id: self._plant().live_case(case_id).shadowed
+            world.is_shadowed = lambda case_id: self.node.plant.live_case(case_id).shadowed
             faults = self._faults()
             for fault in random.choices([self.mood] * 6 + [self.shadow, self.hold], k=random.randint(0, 3)):
                 self._do(fault)
+            if self.generator.focus == "shared keys":
+                world.moods["pay"] = random.choice(["forbidden", "forgetful", "slow"])
             self._do(self.submit)
             for fault in random.choices(list(faults), list(faults.values()), k=random.randint(3, 12)):
                 self.node.advance(random.choice(PAUSES_MS))
                 self._do(fault)
             self._calm()
-            self._judge()
+            Verdict(self.node, world, self.generator, self.record, self.seen).check()
         self.seen["histories"] += 1
 
     def _faults(self):
         usual = {self.submit: 4, self.mood: 4, self.crash: 3, self.redrive: 6, self.cancel: 2, self.resolve: 3}
         usual[self.signal] = 4 * self.generator.waits
+        if self.generator.focus:
+            usual |= {self.cancel: 15, self.submit: 10}
         rare = (self.deploy, self.reload, self.shadow, self.back_up_or_restore, self.restart, self.pause, self.hold)
+        rare += (self.prune, self.resubmit, self.remove_or_add_back)
         return usual | {fault: self.random.choice([0, 1, 3]) for fault in rare}
 
     def _do(self, fault):
@@ -135,45 +90,30 @@ class History:
                 self.seen[name] += 1
         assert not self.world.broken, self.world.broken[0]
 
-    def _plant(self):
-        return self.node.supervisor.plants["acme"]
-
-    def _ask(self, operation, **arguments):
-        for _ in range(100):
-            try:
-                return self.node.ask(operation, **arguments)
-            except Refusal as refusal:
-                if refusal.problem["code"] != "restarting":
-                    raise
-            self.node.advance(20)
-        raise AssertionError("the runner did not come back")
-
-    def _cases(self):
-        self.node.loop.run_until_complete(self._synced())
-        return self._ask("cases", limit=1000)["cases"]
-
-    async def _synced(self):
-        await self.node.shard.synced()
-
-    def _input_of(self, case):
-        body = self._plant().store.cases.input(case["case_id"])[0]
-        return body if isinstance(body, str) else body["at"][0]
-
     def _pick(self, is_wanted):
-        cases = [case for case in self._cases() if is_wanted(case)]
+        cases = [case for case in self.node.cases() if is_wanted(case)]
         return self.random.choice(cases) if cases else None
 
     # Faults, and what operators do.
 
     def submit(self, name=None):
-        name = name or f"input{len(self.inputs)}"
+        name = name or f"input{len(self.record.inputs)}"
         case_id = f"{int(self.node.clock.wall() * 1e9) + len(self.log):016x}{self.random.getrandbits(64):016x}"
-        receipt = self._ask(
+        receipt = self.node.ask(
             "submit", route="main", items=[(case_id, encode(name), name)], headers={}, wait_s=0, batch=False
         )
-        self.inputs[name] = receipt["case_id"]
-        if self._is_in_shadow() and not receipt["duplicate"] and not self.was_restored:
+        self.record.inputs[name] = receipt["case_id"]
+        if self._is_in_shadow() and not receipt["duplicate"] and not self.record.was_restored:
             self.submitted_in_shadow.add(name)
+        return name
+
+    def resubmit(self):
+        """An input's key outlasts its case."""
+        if not self.record.inputs:
+            return False
+        name, first = self.random.choice(list(self.record.inputs.items()))
+        self.submit(name)
+        assert self.record.inputs[name] == first or self.record.was_restored, f"a second case for {name}"
         return name
 
     def mood(self):
@@ -182,94 +122,139 @@ class History:
         return port, self.world.moods[port]
 
     def crash(self):
-        self.node.crash()
+        down_s = self.random.choice([0, 0, 0, 3 * TICK_S])
+        self.node.crash(down_s)
         self.world.replies_may_be_lost()
+        return down_s
 
     def deploy(self):
         self.world.deploys += 1
-        self.crash()
+        return self.crash()
 
     def restart(self):
         child = self.random.choice(
             ["runner", *(f"{kind}/{port}" for kind in ("port", "breaker") for port in ("a", "pay"))]
         )
-        self._ask("restart", child=child)
+        self.node.ask("restart", child=child)
         self.world.replies_may_be_lost()
         return child
 
     def pause(self):
-        return self._ask("pause", paused=not self._plant().paused)["paused"]
+        return self.node.ask("pause", paused=not self.node.plant.paused)["paused"]
 
     def hold(self):
         port = self.random.choice(LOOKUPS + EFFECTS)
-        return self._ask(self.random.choice(["breaker_open", "breaker_reset"]), port=port)
+        return self.node.ask(self.random.choice(["breaker_open", "breaker_reset"]), port=port)
 
     def reload(self):
-        plant, port = self.conf.plants["acme"], self.random.choice(LOOKUPS + EFFECTS)
+        plant, port = self.plant_conf, self.random.choice(LOOKUPS + EFFECTS)
         changed = evolve(plant.ports[port], fingerprint=str(self.world.now()))
         self._reload(evolve(plant, ports={**plant.ports, port: changed}))
         return port
 
     def shadow(self):
-        plant, mode = self.conf.plants["acme"], "live" if self._is_in_shadow() else "shadow"
-        self.met_shadow = True
+        plant, mode = self.plant_conf, "live" if self._is_in_shadow() else "shadow"
+        self.record.met_shadow = True
         if mode == "live":  # an input that has run from end to end in shadow mode must send nothing, nor its children
-            ended = {self._input_of(case) for case in self._cases() if case["route"] == "main" and case["finished_at"]}
-            self.world.in_shadow |= ended & self.submitted_in_shadow
+            ended = [case for case in self.node.cases() if case["route"] == "main" and case["finished_at"]]
+            self.world.in_shadow |= self.submitted_in_shadow.intersection(map(self.node.input_of, ended))
             self.submitted_in_shadow.clear()
         self._reload(evolve(plant, options=evolve(plant.options, mode=mode)))
         return mode
 
+    def remove_or_add_back(self):
+        self.is_removed = not self.is_removed
+        self.world.plant_is_removed = False
+        self._reload(self.plant_conf)
+        self.world.plant_is_removed = self.is_removed
+        self.world.replies_may_be_lost()
+        self.seen["plants added back"] += not self.is_removed
+        return "removed" if self.is_removed else "added back"
+
     def _is_in_shadow(self):
-        return self.conf.plants["acme"].options.mode == "shadow"
+        return self.plant_conf.options.mode == "shadow"
 
     def _reload(self, plant):
-        self.conf = evolve(self.conf, plants={"acme": plant})
-        self.node.reload(self.conf)
+        self.plant_conf = plant
+        running = absent_plant(self.conf) if self.is_removed else plant
+        self.node.reload(evolve(self.conf, plants={"acme": running}))
         self.node.advance(0.1)
+
+    def prune(self):
+        """Only what had ended before the records were taken may go."""
+        node, record = self.node, self.record
+        cutoff_ms = node.clock.wall_ms() - self.random.choice([1, 1, 5000])
+        before = case_records(node)
+        old = {case_id for case_id in before if 0 < node.plant.live_case(case_id).finished_ms <= cutoff_ms}
+
+        async def prune():
+            return await Retention(node.supervisor.plants).prune("acme", node.clock.wall_ms() - cutoff_ms)
+
+        node.loop.run_until_complete(prune())
+        gone = before.keys() - {case["case_id"] for case in node.cases()}
+        assert gone <= old, f"pruned, and not old or not final: {gone - old}"
+        record.pruned |= {case_id: before[case_id] for case_id in gone}
+        self.seen["cases pruned"] += len(gone)
+        return sorted(gone)
 
     def redrive(self, case=None):
         case = case or self._pick(lambda case: case["redrivable"] or case["error"])
         if not case:
             return False
-        name, force = self._input_of(case), not self.world.is_calm and self.random.random() < 0.15
+        name = self.node.input_of(case)
+        force = not self.world.is_calm and self.random.random() < 0.15
+        rest = not force and (self.world.is_calm or self.random.random() < 0.5)
         self.world.redriven.add(name)
         self.world.forced.update([name] * force)
         if case["route"] == "main":
             self.world.in_shadow.discard(name)
             self.submitted_in_shadow.discard(name)
-        self.log[-1].append((case["case_id"], case["state"], force))
-        self._ask("redrive", case_id=case["case_id"], force=force)
+        self.log[-1].append((case["case_id"], case["state"], {"force": force, "rest": rest}))
+        needs_rest = self._is_partly_compensated(case)
+        self.node.ask("redrive", case_id=case["case_id"], force=force, rest=rest)
+        self.seen["redrives of the rest"] += needs_rest and rest
         return None
+
+    def _is_partly_compensated(self, case):
+        ending = self.node.plant.live_case(case["case_id"]).ending
+        return bool(ending) and ending.outlook == "partly_compensated"
 
     def cancel(self):
         case = self._pick(lambda case: not case["finished_at"])
         if not case:
             return False
+        case_id = case["case_id"]
         force = self.random.random() < 0.6
-        self.log[-1].append((case["case_id"], case["state"], force))
-        self.cancels[case["case_id"]] += 1
-        if force or case["parked"]:
-            self.gave_up.add(case["case_id"])
+        skip_undo = self.random.random() < 0.25
+        self.log[-1].append((case_id, case["state"], {"force": force, "skip_undo": skip_undo}))
+        self.record.cancels[case_id] += 1
+        if force or skip_undo or (case["parked"] and not self.is_removed):
+            self.record.gave_up.add(case_id)
         try:
-            return self._ask("cancel", case_id=case["case_id"], force=force)["state"]
+            state = self.node.ask("cancel", case_id=case_id, force=force, skip_undo=skip_undo)["state"]
         finally:
             if force:
                 self.world.replies_may_be_lost()
+        if skip_undo:
+            self.record.ended_at_once[case_id] = self.node.asked_s
+            self.seen["undos skipped"] += 1
+        if skip_undo or (force and self.is_removed):
+            self.record.not_unwound.add(case_id)
+        return state
 
     def resolve(self, case=None):
         """The operator asks the receiver, which takes nothing more under that key until the node has been told."""
         case = case or self._pick(lambda case: case["state"] == "terminalizing")
-        live = case and self._plant().live_case(case["case_id"])
+        live = case and self.node.plant.live_case(case["case_id"])
         if not live or not live.unsettled:
             return False
         step = self.random.choice(live.unsettled)
-        key = self._plant().store.journal.read(live.id, f"{step}!").data.key
+        key = self.node.plant.store.journal.read(live.id, f"{step}!").data.key
         verdict = "sent" if self.world.key_was_accepted(key) else "refused"
         self.log[-1].append((live.id, step, verdict))
         self.world.fenced.add(key)
         try:
-            self._ask("resolve", case_id=live.id, verdict=verdict, step=step)
+            self.node.ask("resolve", case_id=live.id, verdict=verdict, step=step)
         finally:
             self.world.fenced.clear()
         return None
@@ -281,24 +266,31 @@ class History:
             return False
         name, number = name or self.random.choice(SIGNALS), self.world.now()
         for _ in range(2):
-            self._ask("signal", case_id=case["case_id"], name=name, data=encode(number), key=str(number))
-            self.signals[case["case_id"], number] = 1
+            self.node.ask("signal", case_id=case["case_id"], name=name, data=encode(number), key=str(number))
+            self.record.signals[case["case_id"], number] = 1
         return case["case_id"], name
 
     def back_up_or_restore(self):
         store, copy = self.node.data / "store.mdb", self.node.data / "backup.mdb"
         if self.backup is None:
             self.backup = self.world.now()
+            self.pruned_before_backup = dict(self.record.pruned)
             shutil.copy(store, copy)
             return "backup"
-        self.node.before_boot = lambda: (shutil.copy(copy, store), self.world.restored(self.backup))
-        self.node.crash()
-        self.node.before_boot = lambda: None
-        self.was_restored = True
+
+        def restore():
+            shutil.copy(copy, store)
+            self.world.restored(self.backup)
+
+        self.node.crash(while_down=restore)
+        self.record.was_restored = True
+        self.record.pruned = dict(self.pruned_before_backup)
         self.submitted_in_shadow.clear()
         self.world.in_shadow.clear()
         self.seen["restores"] += 1
-        for name in list(self.inputs):
+        if self.is_removed:
+            self.remove_or_add_back()
+        for name in list(self.record.inputs):
             self.submit(name)
         return "restore"
 
@@ -309,24 +301,25 @@ class History:
         world.is_calm = True
         world.moods = dict.fromkeys(world.moods, "up")
         self.log.append("calm")
+        if self.is_removed:
+            self._do(self.remove_or_add_back)
         if self._is_in_shadow():
             self._do(self.shadow)
-        self._ask("pause", paused=False)
+        self.node.ask("pause", paused=False)
         for port in world.moods:
-            self._ask("breaker_reset", port=port)
+            self.node.ask("breaker_reset", port=port)
+        self._end_schedule()
         redriven = Counter()
         for _ in range(120):
             self.node.advance(8000)
-            cases = self._cases()
+            cases = self.node.cases()
             for case in cases:
                 assert case["reason"] not in NEVER_THE_REASON, case
-            wanted = [
-                c for c in cases if c["parked"] or (c["redrivable"] and c["error"] and redriven[c["case_id"]] < 2)
-            ]
+            wanted = [c for c in cases if c["parked"] or (self._may_be_mended(c) and redriven[c["case_id"]] < 2)]
             if not wanted and all(case["state"] in FINAL for case in cases):
                 return
             for case in cases:
-                for wait in self._plant().live_case(case["case_id"]).waits:
+                for wait in self.node.plant.live_case(case["case_id"]).waits:
                     if wait.kind == "signal":
                         self._do(partial(self.signal, case, wait.subject))
             for case in wanted:
@@ -334,95 +327,18 @@ class History:
                 self._settle(case)
         raise AssertionError(f"a case never ends: {[case for case in cases if case['state'] not in FINAL]}")
 
+    def _end_schedule(self):
+        if "tick" in self.plant_conf.routes:
+            self.node.advance(2 * TICK_S * 1000)
+            self.record.schedule_ended_s = self.node.clock.wall()
+            routes = self.plant_conf.routes
+            self._reload(evolve(self.plant_conf, routes=routes | {"tick": evolve(routes["tick"], schedule=None)}))
+
+    def _may_be_mended(self, case):
+        return case["error"] and (case["redrivable"] or self._is_partly_compensated(case))
+
     def _settle(self, case):
         def settle():
             return (self.resolve if case["parked"] and self.random.random() < 0.5 else self.redrive)(case)
 
         self._do(settle)
-
-    def _judge(self):
-        world, cases = self.world, {case["case_id"]: case for case in self._cases()}
-        assert not world.broken, world.broken[0]
-        assert cases.keys() >= set(self.inputs.values()), "accepted work is lost"
-        state = {key: self._plant().store.table("state").get(digest(key)) or [] for key in STATE_KEYS}
-        for entries in state.values():
-            assert len(entries) == len(set(entries)), f"a state write happened twice: {entries}"
-        for case_id, case in cases.items():
-            self.seen[case["outcome"] or case["state"]] += 1
-            assert not (case["error"] and case["redrivable"] and case["reason"].startswith(("http_", "breaker"))), (
-                f"two redrives did not mend it, though every port is up: {case}"
-            )
-            if case["outcome"] == "completed" and not case["shadowed"]:
-                self._check_claims(list(_claims(self._ask("await_cases", case_ids=[case_id])["body"])), state, cases)
-            if case["state"] == "cancelled":
-                self._check_finallies(case_id)
-        if not self.was_restored:
-            self._check_signals_and_sums(cases)
-            self._check_undos(cases)
-        report = Report()
-        check_shard(self.node.shard, report)
-        assert not report.listed, report.listed
-
-    def _check_claims(self, claims, state, cases):
-        for claim in claims:
-            match claim:
-                case ["sent", request]:
-                    assert self.world.was_accepted(request), f"completed, and never sent: {request}"
-                    assert identity(request) not in self.world.undone, f"completed, and undone: {request}"
-                case ["signal" | "added", _]:
-                    assert claims.count(claim) == 1, f"used twice: {claim}"
-                case ["counted", key, entry]:
-                    assert entry in state[key], f"completed, and its state write is lost: {entry}"
-                case ["queued", child]:
-                    assert child in cases, "completed, and its child is lost"
-                case ["all", step, at, items]:
-                    done = [c[2][-1] for c in claims if c[:2] == ["item", step] and c[2][:-1] == at]
-                    assert done == items, f"completed, with the items {done} for {items}"
-
-    def _check_signals_and_sums(self, cases):
-        store, found, added = self._plant().store, Counter(), 0
-        for case_id in cases:
-            for entry in store.journal.entries(case_id):
-                added += entry.kind == "state_add" and not entry.data.shadow
-                if entry.kind == "signal" and not entry.data.timed_out:
-                    found[case_id, entry.data.body] += 1
-                    self.seen["signals used"] += 1
-            mailbox = store.cases.mailbox(case_id)
-            for name in SIGNALS:
-                unread = range(*(mailbox.get(f"queue {name}") or (0, 0)))
-                found.update((case_id, mailbox.get(f"signal {name} {number}")[1]) for number in unread)
-        assert found == self.signals, f"a signal is lost or doubled: {found - self.signals} {self.signals - found}"
-        assert (store.table("state").get(digest("total")) or 0) == added, "a `state_add` is lost or doubled"
-
-    def _check_undos(self, cases):
-        world = self.world
-        for name, effect in world.effects.items():
-            if not (effect.request.get("undoable") and effect.accepted_at) or effect.cases & self.gave_up:
-                continue
-            sagas = [int(label.split()[1]) for label in effect.request["within"] if label.startswith("saga")]
-            ended = all((n, tuple(effect.request["at"][: world.depths[n]])) in world.sagas_ended for n in sagas)
-            is_excused = ended or self.generator.stops or self.met_shadow
-            assert name in world.undone or is_excused, f"an undo was skipped: {effect.request}"
-            self.seen["undos"] += name in world.undone
-
-    def _check_finallies(self, case_id):
-        """A side effect that was seen proves that the steps around it had begun."""
-        if self.cancels[case_id] > 1 or self.was_restored or self.generator.stops or self.generator.timeouts:
-            return
-        for effect in self.world.effects.values():
-            labels = effect.request.get("within", ()) if case_id in effect.cases else ()
-            for number in (int(label.split()[1]) for label in labels if label.startswith("finally")):
-                at = tuple(effect.request["at"][: self.world.depths[number]])
-                is_excused = at[0] in self.world.redriven
-                assert (number, at) in self.world.finallies or is_excused, (
-                    f"cancelled, and finally {number} did not run"
-                )
-                self.seen["finallies after a cancel"] += 1
-
-
-def _claims(trace):
-    if isinstance(trace, dict):
-        yield trace["claim"]
-    else:
-        for part in trace:
-            yield from _claims(part)

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from recloser import Exchange, StepFailed
 from recloser.actors.compiler.reader import _as_jmespath
 from recloser.actors.expressions.expression import ROOTS, Expression
-from recloser.actors.model.outcomes import Error, Origin
+from recloser.actors.model.outcomes import Error, Failed, Origin
 
 MAIN = """
 STEPS = {steps!r}
@@ -85,6 +85,12 @@ async def take(ctx, kind, keys, state, undo, error):
         case "split":
             options = {name: option for name, option in keys.items() if name not in ("expression", "steps")}
             body = await ctx.split(given(keys["expression"]), lambda item: body_of(keys["steps"], item), **options)
+        case "streaming_split":
+            options = {name: option for name, option in keys.items() if name != "steps"}
+            body = await ctx.streaming_split(body, lambda item: body_of(keys["steps"], item), **options)
+        case "recipient_list":
+            options = {name: option for name, option in keys.items() if name not in ("expression", "allow")}
+            body = await ctx.recipient_list(given(keys["expression"]), body, **options)
         case "multicast":
             options = {name: option for name, option in keys.items() if name != "steps"}
             body = await ctx.gather(*(body_of([branch], body) for branch in keys["steps"]), **options)
@@ -93,7 +99,11 @@ async def take(ctx, kind, keys, state, undo, error):
             is_failover = keys["strategy"] == "failover"
             return await (ctx.failover(*branches) if is_failover else ctx.load_balance(*branches, strategy="random"))
         case "cache":
-            body = await ctx.cache(keys["key"], body_of(keys["on_miss"], body), ttl=f"{keys['ttl_ms']}ms")
+            body = await ctx.cache(given(keys["key"]), body_of(keys["on_miss"], body), ttl=f"{keys['ttl_ms']}ms")
+        case "cache_peek_stale":
+            body = await ctx.cache_peek_stale(given(keys["key"]), max_age=f"{keys['max_age_ms']}ms")
+        case "cache_invalidate":
+            await ctx.cache_invalidate(given(keys))
         case "saga":
             return await ctx.saga(follow(ctx, keys["steps"], state, error))
         case "loop":
@@ -112,8 +122,10 @@ def process(name, state, case_id, error, now):
     module, _, function = name.partition(":")
     now_ms = now and round(datetime.fromisoformat(now).timestamp() * 1000)
     exchange = Exchange(*state, (), Origin(case_id, "main", {}, {}, now_ms), error and Error(**error))
-    after = getattr(import_module(module), function)(exchange).exchange
-    return [after.body, after.vars]
+    outcome = getattr(import_module(module), function)(exchange)
+    if isinstance(outcome, Failed):
+        raise StepFailed(outcome.error.code)
+    return [outcome.exchange.body, outcome.exchange.vars]
 
 
 async def loop(ctx, keys, state, error):

@@ -10,6 +10,8 @@ LOOKUPS = ("a", "b")
 EFFECTS = ("pay", "ship")
 STATE_KEYS = ("x", "y")
 SIGNALS = ("go", "ok")
+CACHE_KEYS = ("price", "stock")
+TICK_S = 5
 STEPS = "tests.simulation.steps"
 
 
@@ -28,9 +30,13 @@ class Generator:
         self.routes = {}
         self.depths = {}
         """For each segment, how long `vars.at` is there."""
-        self.stops = random.random() < 0.3
-        self.timeouts = random.random() < 0.2
-        self.waits = random.random() < 0.5
+        self.focus = random.choice([None] * 6 + ["shared keys", "unwinding"])
+        """What a cancel meets too seldom by chance."""
+        self.stops = not self.focus and random.random() < 0.4
+        self.timeouts = not self.focus and random.random() < 0.25
+        self.waits = self.focus == "unwinding" or random.random() < 0.45
+        self.caches = random.random() < 0.25
+        self.runs_every_tick = False
 
     def all_routes(self):
         start = {"set_var": {"at": ["body"], "data": 0, "bad": False, "trace": []}}
@@ -41,6 +47,19 @@ class Generator:
             self.routes["main"]["serial_key"] = "'one'"
         return self.routes
 
+    def scheduled_route(self):
+        """One history in five has a route that runs every few seconds."""
+        random = self._random
+        if random.random() < 0.8:
+            return {}
+        schedule = {"catch_up": random.choice(["all", "all", "latest", "none"])}
+        schedule["overlap"] = random.choice(["allow", "allow", "skip"])
+        self.runs_every_tick = schedule == {"catch_up": "all", "overlap": "allow"}
+        start = {"set_var": {"at": ["body.scheduled_at"], "data": 0, "trace": []}}
+        steps = [{"process": f"{STEPS}:ticked"}, start, *self._effect(next(self._ids), ()), {"set_body": "vars.trace"}]
+        self.routes["tick"] = {"schedule": {"cron": f"*/{TICK_S} * * * * *", **schedule}, "steps": steps}
+        return {"tick": self.routes["tick"]}
+
     def _some(self, least, most, depth, within):
         """`within` holds a label for each try, fallback, finally, split and cache miss around the steps."""
         return [{"steps": self._step(depth, within)} for _ in range(self._random.randint(least, most))]
@@ -49,17 +68,29 @@ class Generator:
         random = self._random
         if depth and random.random() < 0.5:
             segments = [self._split, self._split, self._try, self._try, self._multicast, self._failover]
+            if "miss" not in within:
+                segments += [self._streaming_split, self._compensating_split]
             if self.waits:
                 segments += [self._loop] * 2 + [self._saga] * 4 * ("miss" not in within)
+            if self.focus == "unwinding":
+                segments += [self._try] * 8
             kind = random.choice(segments)
             own = next(self._ids)
             self.depths[own] = 1 + within.count("split")
             return (self._cache if random.random() < 0.08 else kind)(own, depth - 1, within)
-        kinds = {self._lookup: 6, self._end: 1}
+        kinds = {self._lookup: 6, self._end: 4 if self.stops else 1}
+        if self.caches:
+            kinds |= {self._cached_lookup: 10, self._peek: 5}
         if "miss" not in within:
-            kinds |= {self._effect: 6, self._keyed_effect: 2, self._count: 2, self._enqueue: 1}
+            kinds |= {self._effect: 6, self._keyed_effect: 2, self._count: 2, self._enqueue: 1, self._recipients: 2}
+            if self.focus == "shared keys":
+                kinds[self._keyed_effect] = 30
+            if self.caches:
+                kinds[self._invalidate] = 6
             if self.waits:
                 kinds |= {self._sleep: 2, self._signal: 2, self._child: 2, self._add: 1}
+            if self.focus == "unwinding":
+                kinds[self._signal] = 10
             if any(label.startswith("saga") for label in within):
                 kinds[self._undoable] = 20
         return random.choices(list(kinds), list(kinds.values()))[0](next(self._ids), within)
@@ -82,6 +113,44 @@ class Generator:
         call = {"to": {"port": "pay", "body": "vars.asked", "key": "vars.asked.invoice"}}
         asked = {"set_var": {"asked": {"invoice": "vars.at[1] || 'whole'"}}}
         return [asked, call, {"process": f"{STEPS}:sent"}, note("'sent'", "vars.asked")]
+
+    def _recipients(self, own, within):
+        needs_all = self._random.random() < 0.5
+        keys = self._fan_keys() | {"min_success": "all" if needs_all else 1}
+        request = self._request(own, within) | {"recipient": []}
+        return [
+            *self._lookup(next(self._ids), within),
+            {"process": f"{STEPS}:address"},
+            {"set_var": {"asked": request, "needs_all": needs_all}},
+            {"set_body": "vars.asked"},
+            {"recipient_list": {"expression": "vars.recipients", "allow": [*EFFECTS, "a"], **keys}},
+            {"process": f"{STEPS}:sent_to_recipients"},
+        ]
+
+    def _cached_lookup(self, own, within):
+        """Other steps and other inputs share its key. The entry says when it was fetched and stored."""
+        key, ttl_ms = literal(self._random.choice(CACHE_KEYS)), self._random.choice([50, 60_000, 60_000])
+        entry = {"key": key, "fetched": "vars.data", "stored": "vars.stamp"}
+        on_miss = [*self._lookup(own, (*within, "miss")), {"process": f"{STEPS}:stamp"}, {"set_body": entry}]
+        cache = {"cache": {"key": key, "ttl_ms": ttl_ms, "on_miss": on_miss}}
+        return self._from_cache(cache, key, ttl_ms, "cached look-ups")
+
+    def _peek(self, own, within):
+        key, max_age_ms = literal(self._random.choice(CACHE_KEYS)), self._random.choice([1000, 600_000])
+        peek = {"cache_peek_stale": {"key": key, "max_age_ms": max_age_ms}}
+        steps = self._from_cache(peek, key, max_age_ms, "stale entries")
+        return [{"do_try": {"steps": steps, "catch": [{"codes": ["cache_miss"], "steps": [], "propagate": False}]}}]
+
+    def _from_cache(self, step, key, max_age_ms, kind):
+        wanted = {"set_var": {"wanted": [key, max_age_ms, literal(kind)]}}
+        return [wanted, {"process": f"{STEPS}:stamp"}, step, {"process": f"{STEPS}:from_cache"}]
+
+    def _invalidate(self, own, within):
+        """The side effect after it tells a receiver that the invalidation is on disk."""
+        key = literal(self._random.choice(CACHE_KEYS))
+        effect = self._effect(own, within)
+        effect[0]["set_var"]["asked"]["invalidated"] = [key, "vars.stamp"]
+        return [{"process": f"{STEPS}:stamp"}, {"cache_invalidate": key}, *effect]
 
     def _count(self, own, within):
         key, entry = literal(self._random.choice(STATE_KEYS)), f"to_string([`{own}`, vars.at])"
@@ -159,13 +228,36 @@ class Generator:
     def _branch(self, depth, within, first=()):
         return [{"set_var": {"trace": []}}, *first, *self._some(1, 2, depth, within), {"set_body": "vars.trace"}]
 
-    def _split(self, own, depth, within):
+    def _split(self, own, depth, within, first=()):
         listed = [*self._lookup(next(self._ids), within), {"process": f"{STEPS}:arrange"}]
-        enter = [{"set_var": {"at": "[vars.at, [body]][]"}}, note("'item'", own, "vars.at")]
+        enter = [{"set_var": {"at": "[vars.at, [body]][]"}}, note("'item'", own, "vars.at"), *first]
         keys = self._fan_keys()
         split = {"split": {"expression": "vars.items", "steps": self._branch(depth, (*within, "split"), enter), **keys}}
         whole = [] if "min_success" in keys else [note("'all'", own, "vars.at", "vars.items")]
         return [*listed, {"set_body": []}, split, {"set_var": {"trace": ["vars.trace", "body"]}}, *whole]
+
+    def _compensating_split(self, own, depth, within):
+        """An item may fail before a catch or within it, so that a redrive of the `rest` has both kinds to meet."""
+        inside, attempt = (*within, "split"), next(self._ids)
+        self.depths[attempt] = 1 + inside.count("split")
+        tried = (*inside, f"try {attempt}")
+        steps = [*self._unlucky(tried), *self._effect(next(self._ids), tried)]
+        catch = {"steps": self._effect(next(self._ids), (*inside, f"fallback {attempt}")), "propagate": True}
+        return self._split(own, 0, within, [*self._unlucky(inside), {"do_try": {"steps": steps, "catch": [catch]}}])
+
+    def _unlucky(self, within):
+        return [*self._lookup(next(self._ids), within), {"process": f"{STEPS}:fail_if_bad"}]
+
+    def _streaming_split(self, own, depth, within):
+        """It gives only counts, so each item ends with a side effect that the receiver can count."""
+        listed = [*self._lookup(next(self._ids), within), {"process": f"{STEPS}:arrange"}]
+        inside = (*within, "split")
+        enter = {"set_var": {"at": "[vars.at, [body]][]"}}
+        steps = [enter, *self._some(0, 1, depth, inside), *self._effect(own, inside)]
+        keys = {name: value for name, value in self._fan_keys().items() if name != "aggregation"}
+        split = {"streaming_split": {"format": "lines", "steps": steps, **keys}}
+        text = {"set_body": 'join(`"\\n"`, vars.items)'}
+        return [*listed, text, split, note("'streamed'", own, "vars.at", "vars.items", "body")]
 
     def _multicast(self, own, depth, within):
         branches = [{"steps": self._branch(depth, within)} for _ in range(self._random.randint(2, 3))]
@@ -178,7 +270,7 @@ class Generator:
 
     def _try(self, own, depth, within):
         random = self._random
-        has_finally = random.random() < 0.4
+        has_finally = self.focus == "unwinding" or random.random() < 0.4
         inside = (*within, f"finally {own}") if has_finally else within
         step = {"steps": self._some(1, 3, depth, (*inside, f"try {own}"))}
         if not has_finally or random.random() < 0.5:

@@ -4,18 +4,20 @@ import json
 import logging
 import zlib
 from collections import Counter
+from functools import partial
 from random import Random
-from types import SimpleNamespace
 
 import pytest
 
 from recloser import non_retryable, ok, retryable
 from recloser.testing import Rehearsal
 from tests.simulation import steps
-from tests.simulation.history import conf_of, try_seeds
+from tests.simulation.history import try_seeds
+from tests.simulation.node import conf_of
 from tests.simulation.routes import EFFECTS, LOOKUPS, Generator
+from tests.simulation.world import World, as_received
 
-UNTIMED = ("timeout_ms", "stop_on_exception", '"random"', '"cache"', '"state_', '"stop"', '"2s"')
+UNTIMED = ("timeout_ms", "stop_on_exception", '"random"', '"cache', '"state_', '"stop"', '"2s"')
 """With these, what happens hangs on which branch is first."""
 
 
@@ -29,13 +31,13 @@ def test_every_promise_holds_for_python_routes():
     assert min(seen[kind] for kind in ("crash", "redrive", "cancel", "undos", "completed", "failed")) > 0
 
 
-def answer(call):
+def answer(port, call):
     """It follows from the request alone."""
     dice = Random(zlib.crc32(json.dumps(call.body, sort_keys=True).encode()))
     if dice.random() < 0.15:
         return non_retryable("http_422", status=422)
     if call.side_effect:
-        return ok({"receipt": call.body})
+        return ok({"receipt": as_received(call.body, port)})
     if dice.random() < 0.2 and call.attempt < 3:
         return retryable("http_503", status=503)
     return ok(
@@ -44,7 +46,8 @@ def answer(call):
 
 
 def what_happens(routes, in_python):
-    with Rehearsal(conf_of(routes, in_python), dict.fromkeys(LOOKUPS + EFFECTS, answer)) as rehearsal:
+    ports = {port: partial(answer, port) for port in LOOKUPS + EFFECTS}
+    with Rehearsal(conf_of(routes, in_python), ports) as rehearsal:
         case = rehearsal.run("main", "input").case
         rehearsal.advance("1m")
         calls = Counter(
@@ -57,9 +60,8 @@ def test_both_forms_end_alike_and_make_the_same_calls(monkeypatch):
     def ignore(*_):
         pass
 
-    onlooker = SimpleNamespace(
-        expect=ignore, told_sent=ignore, told_refused=ignore, deploys=0, finallies=set(), sagas_ended=set()
-    )
+    onlooker = World(None, {}, Counter())
+    onlooker.told_sent = onlooker.told_refused = ignore
     monkeypatch.setattr(steps, "world", onlooker)
     drawn = (Generator(Random(seed)).all_routes() for seed in range(300))
     endings = Counter()

@@ -4,12 +4,23 @@ import logging
 from types import SimpleNamespace
 
 import pytest
+from attrs import evolve
 
 from recloser.actors.engine import effect_ledger, journal_tree, plant_state, rewind, signals, timers, undo
+from recloser.actors.engine.cache_access import CacheAccess
 from recloser.actors.engine.journal import Journal
+from recloser.actors.engine.redrive import refusal
 from recloser.actors.model.entries import EffectResult, Processed, StateWritten, StepRequest
+from recloser.actors.scheduler.endings import Endings
+from recloser.actors.scheduler.operations import Operations
+from recloser.actors.scheduler.schedules import Schedules
+from recloser.actors.segments import cache
+from recloser.actors.segments.branch_runner import BranchRunner
 from recloser.actors.segments.do_try import DoTry
+from recloser.actors.segments.recipient_list import RecipientList
+from recloser.ports.store.pruning import Pruner
 from tests.simulation.history import try_seeds
+from tests.simulation.node import Node
 
 HISTORIES = 1000
 
@@ -23,7 +34,10 @@ def test_every_promise_holds_in_every_history():
     seen = try_seeds(range(HISTORIES))
     print(dict(seen))
     faults = "crash", "deploy", "redrive", "cancel", "resolve", "reload", "shadow", "restores", "restart", "pause"
-    assert min(seen[kind] for kind in (*faults, "completed", "failed", "stopped", "cancelled")) >= HISTORIES / 100
+    commands = "redrives of the rest", "undos skipped", "cases pruned", "resubmit", "plants added back"
+    steps = "ticks", "recipients", "streamed items", "stale entries", "reads after an invalidation"
+    endings = "completed", "failed", "stopped", "cancelled"
+    assert not [kind for kind in faults + commands + steps + endings if seen[kind] < HISTORIES / 100]
 
 
 def requests_unchecked(patch):
@@ -117,6 +131,63 @@ def a_cancel_skips_finally(patch):
     patch(DoTry, "_finally", faulty)
 
 
+def a_redrive_of_the_rest_is_forced(patch):
+    redrive = Operations._redrive
+
+    def faulty(self, ask, order):
+        needs_rest = refusal(self._to_change(order.case_id)) and order.rest
+        redrive(self, ask, evolve(order, force=True) if needs_rest else order)
+
+    patch(Operations, "_redrive", faulty)
+
+
+def a_cancel_unwinds_though_told_not_to(patch):
+    patch(Endings, "cancel_at_once", Endings.cancel)
+
+
+def a_removed_plant_runs_on(patch):
+    reload = Node.reload
+    patch(Node, "reload", lambda self, conf: conf.plants["acme"].gone or reload(self, conf))
+
+
+def a_schedule_forgets_its_last_tick(patch):
+    patch(Schedules, "_last_tick_ms", lambda self, *_: self._plant.host.clock.wall_ms())
+
+
+def a_prune_takes_any_final_case(patch):
+    prune = Pruner.prune
+    patch(Pruner, "prune", lambda self, older_than_ms, within_s: prune(self, 0, within_s))
+
+
+def a_prune_takes_the_intake_key(patch):
+    patch(Pruner, "_note_ending", lambda self, case: self._store.table("intake").delete(case.intake_key))
+
+
+def only_the_first_recipient_is_called(patch):
+    branches = RecipientList.branches
+    patch(RecipientList, "branches", lambda *given: evolve(branches(*given), count=1))
+
+
+def a_resumed_stream_drops_its_unfinished_items(patch):
+    resume = BranchRunner._resume
+
+    def faulty(self):
+        resume(self)
+        if self._branches.count is None:
+            self._resumed.clear()
+
+    patch(BranchRunner, "_resume", faulty)
+
+
+def a_stale_entry_may_be_of_any_age(patch):
+    peek = cache._peek
+    patch(cache, "_peek", lambda key, max_age_ms, *rest: peek(key, 0, *rest))
+
+
+def an_invalidation_removes_nothing(patch):
+    patch(CacheAccess, "invalidate", lambda *_: None)
+
+
 @pytest.mark.parametrize(
     ("take_out_a_fix", "found"),
     [
@@ -130,6 +201,16 @@ def a_cancel_skips_finally(patch):
         (a_signal_stays_in_its_mailbox, "a signal is lost or doubled|used twice"),
         (the_first_step_is_never_undone, "an undo was skipped"),
         (a_resume_ends_a_sleep, "a timer was early"),
+        (a_redrive_of_the_rest_is_forced, "sent after its fallback had acted"),
+        (a_cancel_unwinds_though_told_not_to, "cancelled with `skip_undo`"),
+        (a_removed_plant_runs_on, "a plant that was removed called"),
+        (a_schedule_forgets_its_last_tick, "a tick was missed"),
+        (a_prune_takes_any_final_case, "pruned, and not old"),
+        (a_prune_takes_the_intake_key, "a second case|sent again"),
+        (only_the_first_recipient_is_called, "gave only"),
+        (a_resumed_stream_drops_its_unfinished_items, "a stream of .* counted"),
+        (a_stale_entry_may_be_of_any_age, "the cache served an entry that was"),
+        (an_invalidation_removes_nothing, "the cache served what was invalidated"),
     ],
 )
 def test_the_simulation_finds_a_fix_that_is_taken_out(take_out_a_fix, found, monkeypatch):

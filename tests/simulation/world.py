@@ -3,7 +3,9 @@
 import asyncio
 import json
 from collections import defaultdict
+from functools import partial
 from itertools import count
+from typing import NamedTuple
 
 from attrs import Factory, define
 
@@ -17,7 +19,17 @@ DOWN = retryable("http_503", status=503, maybe_done=False)
 
 def identity(request):
     """What a side effect is for, whatever its key and its data."""
-    return request.get("invoice") or (request["step"], tuple(request["at"]))
+    return request.get("invoice") or (request["step"], tuple(request["at"]), *request.get("recipient", ()))
+
+
+def as_received(request, port):
+    """A `recipient_list` sends one body to several ports, and each is a side effect of its own."""
+    return request | {"recipient": [port]} if "recipient" in request else request
+
+
+class Stamp(NamedTuple):
+    tick: int
+    time_s: float
 
 
 @define
@@ -33,8 +45,9 @@ class Effect:
 
 
 class World:
-    def __init__(self, random, depths):
+    def __init__(self, random, depths, seen):
         self._random = random
+        self.seen = seen
         self.depths = depths
         self._ticks = count(1)
         self.moods = dict.fromkeys(LOOKUPS + EFFECTS, "up")
@@ -53,20 +66,30 @@ class World:
         self.forced = set()
         self.in_shadow = set()
         self.is_shadowed = lambda case_id: False
+        self.plant_is_removed = False
+        self.last_called_s = {}
+        """When each case last called a port."""
         self._fallbacks = defaultdict(set)
+        self._invalidations = defaultdict(list)
+        """For each cache key, pairs of ticks: one before an invalidation, and one at which it was on disk."""
 
     def now(self):
         return next(self._ticks)
+
+    def stamp(self):
+        return Stamp(self.now(), asyncio.get_running_loop().time())
 
     def expect(self, condition, what):
         if not condition:
             self.broken.append(what)
 
     def ports(self):
-        def port(name):
-            return lambda call: (self._look_up if name in LOOKUPS else self._receive)(name, call)
+        return {name: partial(self._answer, name) for name in self.moods}
 
-        return {name: port(name) for name in self.moods}
+    async def _answer(self, port, call):
+        self.last_called_s[call.case_id] = asyncio.get_running_loop().time()
+        self.expect(not self.plant_is_removed, f"a plant that was removed called {port}: {call.body}")
+        return await (self._look_up if port in LOOKUPS else self._receive)(port, call)
 
     async def _pause(self, mood):
         if delay_s := self._random.choice([0.2, 1.5, 6] if mood == "slow" else [0, 0, 0.004, 0.03]):
@@ -89,26 +112,28 @@ class World:
         random, mood = self._random, self.moods[port]
         if mood == "down":
             return DOWN
-        effect = self._seen(call)
+        request = as_received(call.body, port)
+        effect = self._note_arrival(request, call)
         if mood == "forbidden":
             return non_retryable("http_403", status=403)
         if effect.key in self.fenced or (not self.is_calm and random.random() < (0.6 if mood == "refusing" else 0.04)):
-            return non_retryable("http_422", status=422, body=call.body)
+            return non_retryable("http_422", status=422, body=request)
         self._accept(effect)
         effect.may_be_resent = True  # until the reply is on its way
         await self._pause(mood)
         if mood == "forgetful" and random.random() < 0.7:
             return retryable("http_502", status=502)
         effect.may_be_resent = False
-        return ok({"receipt": call.body})
+        return ok({"receipt": request})
 
-    def _seen(self, call):
-        request, key = call.body, call.idempotency_key
+    def _note_arrival(self, request, call):
+        key = call.idempotency_key
         name = identity(request)
         effect = self.effects.setdefault(name, Effect(key, request, self.now()))
         effect.cases.add(call.case_id)
         earlier = self.lost_to_restore.get(name)
-        is_stable = isinstance(name, str) or len(request["at"]) == 1  # an item's place in its list may have changed
+        # An item's or a recipient's place in its list may have changed.
+        is_stable = isinstance(name, str) or (len(request["at"]) == 1 and "recipient" not in request)
         self.expect(effect.key == key, f"a second key: {request} went under {effect.key} and {key}")
         self.expect(not (earlier and is_stable) or earlier.key == key, f"a second key after a restore: {request}")
         self.expect(self.by_key.setdefault(key, effect).request == request, f"a second body under {key}: {request}")
@@ -120,6 +145,9 @@ class World:
         if effect.accepted_at:
             return
         effect.accepted_at = self.now()
+        if "invalidated" in effect.request:
+            key, began = effect.request["invalidated"]
+            self._invalidations[key].append((Stamp(*began).tick, effect.accepted_at))
         if done := effect.request.get("undoes"):
             self.expect(self.was_accepted(done), f"undone, and never done: {done}")
             self.undone.add(identity(done))
@@ -139,6 +167,9 @@ class World:
         effect = self.effects.get(identity(request))
         return bool(effect and effect.accepted_at and effect.request == request)
 
+    def has_accepted(self, name):
+        return name in self.effects and bool(self.effects[name].accepted_at)
+
     def key_was_accepted(self, key):
         return key in self.by_key and bool(self.by_key[key].accepted_at)
 
@@ -150,6 +181,16 @@ class World:
     def told_refused(self, name, error):
         if error["port"] in EFFECTS and error["body"] and name not in self.redriven and "invoice" not in error["body"]:
             self.expect(not self.was_accepted(error["body"]), f"taken as refused, and received: {json.dumps(error)}")
+
+    def told_cached(self, key, entry, asked, max_age_s):
+        """`entry` is what an `on_miss` gave, and `asked` a stamp from before the cache was read."""
+        self.expect(entry["key"] == key, f"asked the cache for {key}, and got {entry}")
+        age_s = asked.time_s - Stamp(*entry["stored"]).time_s
+        self.expect(age_s <= max_age_s + 0.002, f"the cache served an entry that was {age_s} s old: {entry}")
+        for began, on_disk in self._invalidations[key]:
+            if on_disk < asked.tick:
+                self.expect(entry["fetched"] > began, f"the cache served what was invalidated: {entry}")
+                self.seen["reads after an invalidation"] += 1
 
     def replies_may_be_lost(self):
         for effect in self.effects.values():
@@ -165,4 +206,5 @@ class World:
             elif effect.accepted_at > backup_at:
                 effect.accepted_at = 0
         self._fallbacks.clear()
+        self._invalidations.clear()
         self.undone.clear()
