@@ -33,10 +33,7 @@ class Variables:
     def add_all_of(self, steps: Json) -> None:
         """For a loop, whose steps see what a later one set in the round before."""
         for step in _steps_in(steps):
-            holders = [step, *(inner for inner in step.values() if isinstance(inner, dict))]
-            self.add(*(holder["into"] for holder in holders if isinstance(holder.get("into"), str)))
-            if isinstance(step.get("set_var"), dict):
-                self.add(*step["set_var"])
+            self.add(*_set_by(step))
             if "process" in step or "route" in step:
                 self.add_any()
 
@@ -65,7 +62,7 @@ class Variables:
             return
         steps = list(_steps_in(self._documents))
         is_shared = in_sub_route or any(step.get("route") == self._route for step in steps)
-        if is_shared and any(_may_set(step, name) for step in steps):
+        if is_shared and any("process" in step or name in _set_by(step) for step in steps):
             return  # only some of its callers may set it
         if name in self._anywhere:
             raise ValueError(f"the var `{name}` is not seen here: it is set in a branch whose vars do not come back")
@@ -88,8 +85,10 @@ def _steps_in(value: Json) -> Iterator[dict[str, Json]]:
             yield from _steps_in(item)
 
 
-def _may_set(step: dict[str, Json], name: str) -> bool:
+def _set_by(step: dict[str, Json]) -> list[str]:
+    """The vars that it names itself."""
     holders = [step, *(inner for inner in step.values() if isinstance(inner, dict))]
-    if "process" in step or any(name in (holder.get("into"), holder.get("usage_into")) for holder in holders):
-        return True
-    return isinstance(step.get("set_var"), dict) and name in step["set_var"]
+    names = [holder.get(key) for holder in holders for key in ("into", "usage_into")]
+    if isinstance(step.get("set_var"), dict):
+        names += step["set_var"]
+    return [name for name in names if isinstance(name, str)]

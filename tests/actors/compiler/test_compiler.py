@@ -193,3 +193,9 @@ def test_whatever_is_written_compiles_or_is_refused_with_its_place(step):
 def test_an_internal_route_cannot_have_a_path():
     with pytest.raises(ConfError, match=r"intake\.path: a route with `internal: true` has no path"):
         compile_route("main", {"main": {"steps": [], "internal": True, "intake": {"path": "things"}}}, PORTS)
+
+
+def test_a_loop_may_read_the_usage_that_a_later_step_noted_in_the_round_before():
+    steps = [{"set_body": "vars.used"}, {"to": {"port": "lookup", "usage_into": "used"}}]
+    assert compiled([{"loop": {"steps": steps, "until": "body"}}]).ports == {"lookup": False}
+    assert "unknown var `used`" in refusal(steps)
