@@ -37,8 +37,9 @@ def structure(value: Json, shape: type[T], where: Where, folder: Path | None = P
 
 
 def keys_of(shape: type) -> list[str]:
-    """The fields of an attrs class that a file may give."""
-    return [key.name for key in attrs.fields(shape) if key.init]
+    """The fields of an attrs class or a dataclass that a file may give."""
+    fields = attrs.fields(shape) if attrs.has(shape) else dataclasses.fields(shape)
+    return [key.name for key in fields if key.init]
 
 
 @cache
