@@ -57,6 +57,12 @@ class NodeClient(Client):
     def plants(self) -> Any:
         return self.get("plants")
 
+    def tree(self, plants: Plants = ()) -> Any:
+        return self.get("tree", plant=plants)
+
+    def nodes(self) -> Any:
+        return self.get("nodes")
+
     def breakers(self, plants: Plants = ()) -> Any:
         return self.get("breakers", plant=plants)
 

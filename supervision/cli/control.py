@@ -174,7 +174,7 @@ def nodes(options: Common) -> None:
     Example:
       recloser nodes --url https://pune.example.com:8420
     """
-    rows = options.client().get("nodes")
+    rows = options.client().nodes()
     print_rows(options.as_json, rows, ("node", "state", "url", "conf", "plants"), "This node is not part of a fleet.")
 
 

@@ -101,7 +101,7 @@ def tree(options: Common, plants: tuple[str, ...]) -> None:
     Example:
       recloser tree --plant acme
     """
-    rows = options.client().get("tree", plant=plants or None)
+    rows = options.client().tree(plants)
     print_rows(options.as_json, rows, ("path", "kind", "pid", "state", "restarts"), "")
 
 

@@ -54,6 +54,12 @@ class StoppedNode:
         with self._opened() as (found, _):
             return [{**summary, "mode": None} for summary in across_plants.summaries(found)]
 
+    def tree(self, plants: Plants = ()) -> Any:
+        return []
+
+    def nodes(self) -> Any:
+        return []
+
     def breakers(self, plants: Plants = ()) -> Any:
         with self._opened(plants, with_ports=True) as (found, _):
             return across_plants.all_breakers(found)

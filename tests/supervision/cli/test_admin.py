@@ -182,11 +182,15 @@ def test_the_shell_completes_commands_and_the_nodes_own_names(node):
     def offered(line):
         words = {"COMP_WORDS": f"recloser {line}", "COMP_CWORD": str(len(line.split()))}
         env = {"_RECLOSER_COMPLETE": "bash_complete", "RECLOSER_DATA": str(node.data), **words}
-        return [row.partition(",")[2] for row in cli(env=env).stdout.split()]
+        ran = cli(env=env)
+        assert not ran.stderr
+        return [row.partition(",")[2] for row in ran.stdout.split()]
 
     assert offered("bre") == ["breakers"]
     assert offered("plants pause t") == ["three", "two"]
     assert offered("breakers reset one fl") == ["flaky"]
+    assert offered("restart node/worker-0")[0] == "node/worker-0"
+    assert offered("plants move one p") == []
     script = recloser(None, "completion", "bash").stdout
     assert "_RECLOSER_COMPLETE" in script and subprocess.run(["bash", "-n"], input=script, text=True).returncode == 0
 
