@@ -45,10 +45,10 @@ def check(options: Common, tree: str | None, mermaid: str | None) -> None:
     for form, name, draw in (("tree", tree, drawing.tree), ("mermaid", mermaid, drawing.mermaid)):
         if name is not None:
             drawings[form] = draw(conf.routes[known("route", name, conf.routes)].outline)
-    held = {"plants": list(conf.plants), "ports": list(conf.registry.ports), "routes": list(conf.routes)}
+    names_of = {"plants": list(conf.plants), "ports": list(conf.registry.ports), "routes": list(conf.routes)}
     if options.as_json:
-        return print_json({"ok": True, "mistakes": [], **held, **drawings})
-    counts = ", ".join(f"{len(names)} {kind[:-1]}(s)" for kind, names in held.items())
+        return print_json({"ok": True, "mistakes": [], **names_of, **drawings})
+    counts = ", ".join(f"{len(names)} {kind[:-1]}(s)" for kind, names in names_of.items())
     return click.echo("\n\n".join(drawings.values()) or printable(f"The conf in {folder} is valid: {counts}."))
 
 

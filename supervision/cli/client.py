@@ -1,4 +1,4 @@
-"""The commands' line to a running node."""
+"""The commands' client of a running node."""
 
 import fcntl
 import http.client
@@ -40,7 +40,7 @@ class NodeClient(Client):
     ) -> None:
         self.url = url
         self._pinned = pinned
-        self._tend = while_waiting
+        self._on_wait = while_waiting
         try:
             super().__init__(url, token, retry_for=0)
         except BadSetup as error:
@@ -112,9 +112,10 @@ class NodeClient(Client):
         return client_context(self._pinned)
 
     def _while_waiting(self, connection: http.client.HTTPConnection) -> None:
-        for _ in range(REPLY_TIMEOUT_S * 10 if self._tend else 0):
-            assert self._tend
-            self._tend()
+        if self._on_wait is None:
+            return
+        for _ in range(REPLY_TIMEOUT_S * 10):
+            self._on_wait()
             if is_readable(connection, 100):
                 break
 

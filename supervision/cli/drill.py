@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,14 +12,15 @@ import click
 from recloser.actors.model.values import BadValue, parse
 
 from ..monitoring import logs
+from .drill_report import as_json, print_report
 from .options import BadInput, Common, Failure, chosen_route, common, known, sample_files
-from .output import print_json, print_table, text_of
+from .output import print_json
 
 if TYPE_CHECKING:
     from recloser.actors.route import Route
 
     from ..conf.model import Conf
-    from ..rehearsal.drill import Input, Scene
+    from ..rehearsal.drill import Input
 
 
 @click.command()
@@ -65,19 +66,23 @@ def drill(
     outages = list(dict.fromkeys([*((port,) for port in _ports_of(conf, name)), *together]))
     sent = [_signal(text) for text in signals]
     inputs = [given._replace(signals=sent) for given in _inputs(conf, route, files, plant)]
-    scenes = drill.drill(conf, name, inputs, outages, warm)
-    healthy = next(scenes)
+    scenarios = drill.drill(conf, name, inputs, outages, warm)
+    healthy = next(scenarios)
     if healthy.refused and (files or not healthy.trials):
         item, why = next(iter(healthy.refused.items()))
         raise BadInput(f"route {name} refuses {item}: {why}\nGive it inputs that it takes: recloser drill {name} FILE")
     if not healthy.trials:
         raise BadInput("--warm uses up each plant's first input, so it needs a second")
-    done = [healthy, *scenes]
-    print_json([_shown(scene, healthy) for scene in done]) if options.as_json else _print(name, done)
-    if useless := all(trial.during["error"] for trial in healthy.trials):
+    done = [healthy, *scenarios]
+    if options.as_json:
+        print_json([as_json(scenario, healthy) for scenario in done])
+    else:
+        print_report(name, done)
+    useless = all(trial.during["error"] for trial in healthy.trials)
+    if useless:
         why = healthy.trials[0].during["error"]
         Failure(f"nothing was tested: with every port up, each input fails ({why['code']}: {why['message']})").show()
-    sys.exit(useless or any(scene.broken for scene in done))
+    sys.exit(useless or any(scenario.broken for scenario in done))
 
 
 def _ports_of(conf: "Conf", name: str) -> list[str]:
@@ -108,14 +113,11 @@ def _inputs(conf: "Conf", route: "Route", files: tuple[str, ...], plant: str | N
             plant_id = named if not plant and isinstance(named, str) and named in conf.plants else fallback
             if named and files and not plant:
                 known("plant", str(named), conf.plants)
-            yield Input(
-                where if files else Path(where).name, plant_id, body | {"plant_id": plant_id} if named else body
-            )
+            name = where if files else Path(where).name
+            yield Input(name, plant_id, body | {"plant_id": plant_id} if named else body)
 
 
 def _items(file: str, whole: bool, nesting: int) -> list[tuple[str, Any]]:
-    from recloser.actors.model.values import BadValue, parse
-
     from ..gateway.items import cut
 
     found = []
@@ -135,65 +137,6 @@ def _items(file: str, whole: bool, nesting: int) -> list[tuple[str, Any]]:
         raise BadInput(f"{file} holds no item")
     lines = Counter(where for where, _ in found)
     return [(f"{where}#{n}" if lines[where] > 1 else where, body) for n, (where, body) in enumerate(found, 1)]
-
-
-def _ending(case: Any) -> dict[str, Any]:
-    return {name: case[name] for name in ("state", "outcome", "decision", "reason", "degraded")}
-
-
-def _shown(scene: "Scene", healthy: "Scene") -> dict[str, Any]:
-    usual = {trial.name: _ending(trial.during) for trial in healthy.trials}
-    cases = [
-        {"input": trial.name, **_ending(trial.during), "sent": len(trial.sent), "after": _ending(trial.after)}
-        | {"affected": trial.met_outage or _ending(trial.during) != usual.get(trial.name)}
-        for trial in scene.trials
-    ]
-    return {"down": scene.down, "cases": cases, "broken": scene.broken, "warnings": scene.warnings}
-
-
-def _result(ending: Any) -> str:
-    return str((ending["decision"] or ending["outcome"]) if ending["state"] == "terminal" else ending["state"])
-
-
-def _rows(scene: "Scene", healthy: "Scene") -> Iterator[list[object]]:
-    """Only what the outage touched, with the cases that it touched alike in one row."""
-    usual = {trial.name: trial.during for trial in healthy.trials if scene.down}
-    groups: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
-    for trial in scene.trials:
-        case = trial.during
-        before = usual.get(trial.name)
-        if before is None:
-            groups[_result(case), case["reason"] or "", ", ".join(case["degraded"])][""] += 1
-        elif trial.met_outage or _ending(case) != _ending(before):
-            marks = ", ".join(mark for mark in case["degraded"] if mark not in before["degraded"])
-            if (_result(case), case["reason"]) == (_result(before), before["reason"]):
-                groups["goes on", "", marks][""] += 1
-            else:
-                after = "as usual" if _ending(trial.after) == _ending(before) else _result(trial.after)
-                groups[_result(case), case["reason"] or "", marks][after] += 1
-    ordered = sorted(groups.items(), key=lambda group: -group[1].total())
-    rows = [[afters.total(), *cells, _counted(afters)] for cells, afters in ordered] or [[0, "not called", "", "", ""]]
-    for index, row in enumerate(rows):
-        yield ["" if index else "+".join(scene.down) or "(none)", *row]
-
-
-def _counted(results: Counter[str]) -> list[str]:
-    return [f"{count} {result}" if len(results) > 1 else result for result, count in results.most_common()]
-
-
-def _print(route: str, scenes: list["Scene"]) -> None:
-    click.echo(f"Route {route}, {len(scenes[0].trials)} input(s). Each outage lists the cases that it touches.\n")
-    headings = "down", "cases", "result", "reason", "marks", "once mended"
-    print_table(headings, [row for scene in scenes for row in _rows(scene, scenes[0])])
-    click.echo()
-    for scene in scenes:
-        for word, colour, notes in (("Broken", "red", scene.broken), ("Warning", "yellow", scene.warnings)):
-            if notes:
-                more = f" (and {len(notes) - 1} more)" * (len(notes) > 1)
-                lead = click.style(f"{word}, with {'+'.join(scene.down) or 'nothing'} down:", colour, bold=True)
-                click.echo(f"{lead} {text_of(notes[0])}{more}")
-    if not any(scene.broken for scene in scenes):
-        click.secho(f"Every promise held, through {len(scenes) - 1} outage(s) with a crash in each.", fg="green")
 
 
 COMMANDS = (drill,)

@@ -29,9 +29,9 @@ def init(folder: Path, plants: tuple[str, ...], as_json: bool) -> None:
             raise BadInput(f"{plant_id!r} cannot be a plant's id, which is {NAME_RULE}")
     is_new = not (folder / REGISTRY).exists()
     files = dict(_shared_files()) if is_new else {}
-    files |= {
-        Path("plants", f"{plant_id}.yaml"): SAMPLE_CONF / PLANT_TEMPLATE for plant_id in plants or ["plant_1"] * is_new
-    }
+    if is_new and not plants:
+        plants = ("plant_1",)
+    files |= {Path("plants", f"{plant_id}.yaml"): SAMPLE_CONF / PLANT_TEMPLATE for plant_id in plants}
     written = [name for name in files if not (folder / name).exists()]
     try:
         for name in written:

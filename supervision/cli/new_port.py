@@ -41,8 +41,9 @@ def new_port(options: Common, name: str) -> None:
 
 
 def _write(templates: dict[Path, str], **names: str) -> None:
-    for path in filter(Path.exists, templates):
-        raise BadInput(f"{path} exists already, and nothing was written")
+    for path in templates:
+        if path.exists():
+            raise BadInput(f"{path} exists already, and nothing was written")
     for path, template in templates.items():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

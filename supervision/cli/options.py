@@ -35,7 +35,6 @@ class Failure(RecloserError, click.ClickException):
     """The work failed."""
 
     def format_message(self) -> str:
-
         return "\n".join(map(printable, self.message.splitlines()))
 
 
@@ -127,13 +126,11 @@ def known(kind: str, name: str, names: Collection[str]) -> str:
 def chosen_route(options: Common, name: str | None, names: Collection[str]) -> str:
     if name:
         return known("route", name, names)
+    if not names:
+        raise BadInput("the conf has no routes/NAME.yaml")
     default = next(iter(names)) if len(names) == 1 else options.application().default_route
     if default is None or default not in names:
-        raise BadInput(
-            f"name a route (`run` and `submit` take --route): {', '.join(names)}"
-            if names
-            else "the conf has no routes/NAME.yaml"
-        )
+        raise BadInput(f"name a route (`run` and `submit` take --route): {', '.join(names)}")
     return default
 
 

@@ -115,8 +115,8 @@ class StoppedNode:
                 folder = stack.enter_context(self._folder.readable())
                 *shards, control = (stack.enter_context(closing(Shard(file))) for file in folder.files)
                 plants = sorted(self._plants(shards, wanted, with_ports), key=lambda plant: plant.id)
-                for name in set(wanted) - {plant.id for plant in plants}:
-                    raise Refusal("not_found", "unknown_plant", f"the store holds no case of a plant `{name}`")
+                if absent := set(wanted) - {plant.id for plant in plants}:
+                    raise Refusal("not_found", "unknown_plant", f"the store holds no case of a plant `{min(absent)}`")
                 yield plants, control
         except Refusal as refusal:
             raise Problem(with_status(refusal.problem)) from None
@@ -124,23 +124,31 @@ class StoppedNode:
             raise Failure(f"the store cannot be read: {error}; `recloser verify` says more") from None
 
     def _plants(self, shards: list[Shard], wanted: Plants, with_ports: bool) -> Iterator[Plant]:
-        """Their ports are those that the store last saw, so no conf is needed."""
-        limits = Limits()
-        policy = Policy()
-        now_ms = self._host.clock.now_ms()
+        bare = PlantConf(Path(), Limits())
         for shard in shards:
             for plant_id in plants_in(shard):
-                if not wanted or plant_id in wanted:
-                    store = LmdbPlantStore(shard, plant_id, self._host.clock)
-                    notes = store.table("plant")
-                    if (custody := notes.get("custody")) and custody[0] in ("left", "gone", "arriving"):
-                        continue  # release 0.1 moved it to another node
-                    known = (notes.get("fingerprints") or {}) if with_ports else {}
-                    ports = {
-                        n: PortSpec(n, object, None, policy, False, False, {}, at) for n, at in known.items() if at
-                    }
-                    plant = Plant(plant_id, PlantConf(Path(), limits, ports=ports), store, self._host)
-                    plant.paused = bool(notes.get("paused"))
-                    if ports and any(store.table("breakers").values()):
-                        plant.circuits = {name: stored_circuit(store, spec, now_ms) for name, spec in ports.items()}
-                    yield plant
+                if wanted and plant_id not in wanted:
+                    continue
+                store = LmdbPlantStore(shard, plant_id, self._host.clock)
+                notes = store.table("plant")
+                custody = notes.get("custody")
+                if custody and custody[0] in ("left", "gone", "arriving"):
+                    continue  # release 0.1 moved it to another node
+                plant = Plant(plant_id, bare, store, self._host)
+                plant.paused = bool(notes.get("paused"))
+                if with_ports:
+                    self._add_ports(plant, notes.get("fingerprints") or {})
+                yield plant
+
+    def _add_ports(self, plant: Plant, fingerprints: dict[str, str]) -> None:
+        """They are those that the store last saw, so no conf is needed."""
+        policy = Policy()
+        ports = {
+            name: PortSpec(name, object, None, policy, False, False, {}, fingerprint)
+            for name, fingerprint in fingerprints.items()
+            if fingerprint
+        }
+        plant.conf = evolve(plant.conf, ports=ports)
+        if any(plant.store.table("breakers").values()):
+            now_ms = self._host.clock.now_ms()
+            plant.circuits = {name: stored_circuit(plant.store, spec, now_ms) for name, spec in ports.items()}

@@ -115,7 +115,8 @@ def _prune_live(options: Common, age_ms: int | None, plants: tuple[str, ...]) ->
     rows = []
     order = options.order(older_than_ms=age_ms)
     for plant_id in plants or [plant["plant_id"] for plant in client.plants()]:
-        rows.append(row := client.post("plants", plant_id, "prune", order=order))
+        row = client.post("plants", plant_id, "prune", order=order)
+        rows.append(row)
         while row["unfinished"]:
             more = client.post("plants", plant_id, "prune", order=order)
             row |= more | {name: row[name] + more[name] for name in ("cases", "streams", "versions")}

@@ -72,7 +72,8 @@ def read_items(file: str, plant: str | None, fallback: str | None) -> list[Input
         raise BadInput(f"cannot read {file}: {error.strerror}") from None
     rows = []
     for line, item in cut(data)[1]:
-        rows.append(row := InputItem(file, line))
+        row = InputItem(file, line)
+        rows.append(row)
         if isinstance(item, BadValue):
             row.refuse(item.code, str(item), item.line)
             continue
@@ -87,8 +88,9 @@ def read_items(file: str, plant: str | None, fallback: str | None) -> list[Input
         if row.plant_id is None:
             row.refuse("invalid", "plant_id: missing; add it to the item, or give --plant")
     if not rows and b"[" not in data:
-        rows.append(row := InputItem(file, 1))
+        row = InputItem(file, 1)
         row.refuse("empty", "the file holds no item")
+        rows.append(row)
     return rows
 
 
@@ -117,7 +119,10 @@ def _send_batch(client: NodeClient, rows: list[InputItem], route: str) -> None:
         results = [{"error": refusal.problem}] * len(rows)
     for row, result in zip(rows, results, strict=True):
         row.data = b""
-        row.case, row.problem = (result, None) if "case_id" in result else (None, result["error"])
+        if "case_id" in result:
+            row.case = result
+        else:
+            row.problem = result["error"]
 
 
 def _upload(client: NodeClient, row: InputItem, route: str) -> InputItem:
@@ -147,7 +152,8 @@ def wait(
         bar = progress.add_task("", total=total, completed=total - len(waiting))
         while waiting and not interrupted():
             now_s = time.monotonic()
-            if now_s - progress_s >= QUIET_S if timeout_s is None else now_s - began_s >= timeout_s:
+            give_up_s = progress_s + QUIET_S if timeout_s is None else began_s + timeout_s
+            if now_s >= give_up_s:
                 for batch in _batches(waiting):
                     _refresh(client, batch, 0)
                 break

@@ -32,7 +32,7 @@ LONGEST_WAIT_S = 25
 """Less than most proxies allow a request."""
 BATCH_ITEMS = 1000
 BATCH_BYTES = 8 << 20
-_PASSING = (429, 502, 503, 504)
+_TRANSIENT = (429, 502, 503, 504)
 
 
 class HttpRequest(NamedTuple):
@@ -80,9 +80,8 @@ class Api:
         headers: Mapping[str, str] | None = None,
     ) -> Conversation[Any]:
         """The reply's JSON. It is sent again while the node is away or full, so it must be safe to repeat."""
-        target = f"{self.parts.path.rstrip('/')}/v1/" + "/".join(
-            quote(part, safe="", errors="replace") for part in path
-        )
+        quoted = "/".join(quote(part, safe="", errors="replace") for part in path)
+        target = f"{self.parts.path.rstrip('/')}/v1/{quoted}"
         given = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True)
         request = HttpRequest(method, f"{target}?{given}", body, {**self._authorization, **(headers or {})})
         pauses = self._pauses()
@@ -91,7 +90,7 @@ class Api:
             value, error = self._read(reply)
             if error is None:
                 return value
-            pause_s = next(pauses, None) if _may_pass(reply) else None
+            pause_s = next(pauses, None) if _is_transient(reply) else None
             if pause_s is None:
                 raise error
             asked = reply.retry_after if isinstance(reply, HttpReply) else None
@@ -114,10 +113,7 @@ class Api:
         key = key or uuid.uuid4().hex
         for items in _batches(map(_json, bodies)):
             found = yield from self._one_batch(route, items, f"{key}/{len(results)}")
-            results += [
-                RequestRefused(one["error"]) if "case_id" not in one else _conflict(one) if one["conflict"] else one
-                for one in found
-            ]
+            results += map(_case_or_refusal, found)
         return results
 
     def run(
@@ -173,10 +169,9 @@ class Api:
         body = b"[" + b",".join(items) + b"]"
         pauses = self._pauses()
         while True:
-            results: list[CaseView] = (yield from self.request("POST", path, {"batch": "true"}, body, _with_key(key)))[
-                "results"
-            ]
-            is_short = any("case_id" not in one and one["error"]["status"] in _PASSING for one in results)
+            reply = yield from self.request("POST", path, {"batch": "true"}, body, _with_key(key))
+            results: list[CaseView] = reply["results"]
+            is_short = any("case_id" not in one and one["error"]["status"] in _TRANSIENT for one in results)
             pause_s = next(pauses, None) if is_short else None
             if pause_s is None:
                 return results
@@ -208,12 +203,10 @@ class Api:
         return None, NodeUnreachable(f"{away}: something else answered {reply.status}")
 
 
-def _may_pass(reply: HttpReply | Exception) -> bool:
-    return (
-        reply.status in _PASSING
-        if isinstance(reply, HttpReply)
-        else not isinstance(reply, ssl.SSLCertVerificationError)
-    )
+def _is_transient(reply: HttpReply | Exception) -> bool:
+    if isinstance(reply, HttpReply):
+        return reply.status in _TRANSIENT
+    return not isinstance(reply, ssl.SSLCertVerificationError)
 
 
 def _hint(error: Exception, url: str) -> str:
@@ -247,6 +240,12 @@ def _batches(items: Iterable[bytes]) -> Iterator[list[bytes]]:
         size += len(item)
     if batch:
         yield batch
+
+
+def _case_or_refusal(result: CaseView) -> CaseView | RequestRefused:
+    if "case_id" not in result:
+        return RequestRefused(result["error"])
+    return _conflict(result) if result["conflict"] else result
 
 
 def _conflict(case: CaseView) -> RequestRefused:

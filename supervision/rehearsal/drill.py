@@ -53,7 +53,7 @@ class Trial:
 
 
 @frozen
-class Scene:
+class Scenario:
     down: tuple[str, ...]
     trials: list[Trial]
     refused: dict[str, str]
@@ -88,25 +88,25 @@ class _Receiver:
 
 def drill(
     conf: Conf, route: str, inputs: Sequence[Input], outages: Sequence[tuple[str, ...]], warm: bool
-) -> Iterator[Scene]:
-    """The first scene has every port up. With `warm`, each plant's first input runs before the outage begins."""
+) -> Iterator[Scenario]:
+    """The first scenario has every port up. With `warm`, each plant's first input runs before the outage begins."""
     early = list({given.plant_id: given for given in reversed(inputs)}.values()) if warm else []
     plants = {given.plant_id: conf.plants[given.plant_id] for given in inputs}
     live = {name: evolve(plant, options=evolve(plant.options, mode="live")) for name, plant in plants.items()}
     conf = evolve(conf, plants=live)
     inputs = [given for given in inputs if given not in early]
-    yield (healthy := _scene(conf, route, early, inputs, ()))
+    yield (healthy := _scenario(conf, route, early, inputs, ()))
     by_name = {trial.name: trial for trial in healthy.trials}
     for down in outages:
-        scene = _scene(conf, route, early, inputs, down)
-        for trial in scene.trials:
+        scenario = _scenario(conf, route, early, inputs, down)
+        for trial in scenario.trials:
             if trial.name in by_name and _hides_failure(trial, by_name[trial.name]):
-                _note_hidden(scene, trial, by_name[trial.name])
-        yield scene
+                _note_hidden(scenario, trial, by_name[trial.name])
+        yield scenario
 
 
-def _scene(conf: Conf, route: str, early: list[Input], inputs: Sequence[Input], down: tuple[str, ...]) -> Scene:
-    scene = Scene(down, [], {}, [], [])
+def _scenario(conf: Conf, route: str, early: list[Input], inputs: Sequence[Input], down: tuple[str, ...]) -> Scenario:
+    scenario = Scenario(down, [], {}, [], [])
     receiver = _Receiver()
     with Rehearsal(_seldom_probed(conf, down), _stand_ins(conf, receiver, ())) as node:
         for given in early:
@@ -118,27 +118,27 @@ def _scene(conf: Conf, route: str, early: list[Input], inputs: Sequence[Input], 
             try:
                 case = node.submit(route, given.body, plant=given.plant_id)
             except Refusal as refusal:
-                scene.refused[given.name] = str(refusal)
+                scenario.refused[given.name] = str(refusal)
                 continue
             if not case["duplicate"]:
                 for name, body in given.signals:
                     with suppress(Refusal):  # the case has ended already
                         node.signal(case, name, body)
-                scene.trials.append(Trial(given.name, node.wait_through_sleeps(case, OUTAGE_S)))
+                scenario.trials.append(Trial(given.name, node.wait_through_sleeps(case, OUTAGE_S)))
                 _close_breakers(node, [given.plant_id], down)  # so that each input meets the outage itself
-        _observe(node, scene)
+        _observe(node, scenario)
         node.crash()
         node.ports = _stand_ins(conf, receiver, ())
         _close_breakers(node, list(conf.plants), down)
-        for trial in scene.trials:
+        for trial in scenario.trials:
             trial.after = _recovered(node, trial.during)
-    scene.broken.extend([*receiver.broken(), *(flaw for trial in scene.trials for flaw in _flaws(trial))])
-    for trial in scene.trials:
+    scenario.broken.extend([*receiver.broken(), *(flaw for trial in scenario.trials for flaw in _flaws(trial))])
+    for trial in scenario.trials:
         if trial.after["state"] == "waiting" and not down:
-            scene.warnings.append(
+            scenario.warnings.append(
                 f"{trial.name} was drilled only up to a wait ({trial.after['waiting']}); use --signal"
             )
-    return scene
+    return scenario
 
 
 def _seldom_probed(conf: Conf, down: tuple[str, ...]) -> Conf:
@@ -172,18 +172,18 @@ def _close_breakers(node: Rehearsal, plants: list[str], ports: tuple[str, ...]) 
             node.ask("breaker_reset", plant_id, port=port)
 
 
-def _observe(node: Rehearsal, scene: Scene) -> None:
-    trials = {trial.during["case_id"]: trial for trial in scene.trials}
+def _observe(node: Rehearsal, scenario: Scenario) -> None:
+    trials = {trial.during["case_id"]: trial for trial in scenario.trials}
     for made in node.calls:
         if trial := trials.get(made.call.case_id):
-            if made.port in scene.down:
+            if made.port in scenario.down:
                 trial.met_outage = True
             elif made.call.side_effect:
                 trial.sent.append((made.port, made.call.payload.replace(made.call.case_id.encode(), b"")))
             else:
                 trial.answered[made.port] += 1
     kinds = {(alert["plant_id"], alert["kind"]) for plant in node.conf.plants for alert in node.ask("alerts", plant)}
-    for trial in scene.trials:
+    for trial in scenario.trials:
         case = trial.during
         trial.alerted = (case["plant_id"], _ALERTS.get(case["state"])) in kinds
 
@@ -218,15 +218,15 @@ def _hides_failure(trial: Trial, healthy: Trial) -> bool:
     )
 
 
-def _note_hidden(scene: Scene, trial: Trial, healthy: Trial) -> None:
+def _note_hidden(scenario: Scenario, trial: Trial, healthy: Trial) -> None:
     advice = "add a `degrade` step to the catch, or let the case stop or fail"
     if invented := sorted({port for port, _ in set(trial.sent) - set(healthy.sent)} & {p for p, _ in healthy.sent}):
-        scene.broken.append(
+        scenario.broken.append(
             f"nothing is invented: {trial.name} sent {invented[0]} something else than it does with every port up, "
             f"and reports plain success; {advice}"
         )
     elif _result(trial) != _result(healthy):
-        scene.warnings.append(f"{trial.name} completes with another result and no mark; {advice}")
+        scenario.warnings.append(f"{trial.name} completes with another result and no mark; {advice}")
 
 
 def _result(trial: Trial) -> bytes:
