@@ -82,11 +82,9 @@ class Rehearsal:
         self.calls: list[CallMade] = []
         self._stand_ins = StandIns(lambda: self.ports, self.calls)
         self._random = Random(seed)
-        self._take(conf)
+        self._load(conf)
         self.data = Path(tempfile.mkdtemp(prefix="recloser-"))
-        self.loop = self._new_loop(0)
-        self.clock = Clock(START_S, self.loop.time, lambda: START_S + self.loop.time())
-        self._complete(self._boot())
+        self._start(0)
 
     def __enter__(self) -> Self:
         return self
@@ -193,7 +191,7 @@ class Rehearsal:
         return copy(value)
 
     def reload(self, conf: str | Path | Conf) -> None:
-        self._take(conf, self.conf)
+        self._load(conf, self.conf)
         self._complete(self._run_plants())
 
     def crash(self) -> None:
@@ -202,6 +200,9 @@ class Rehearsal:
         now_s = self.loop.time()
         self.supervisor.abandon()
         self._close_loop()
+        self._start(now_s)
+
+    def _start(self, now_s: float) -> None:
         self.loop = self._new_loop(now_s)
         self.clock = Clock(START_S, self.loop.time, lambda: START_S + self.loop.time())
         self._complete(self._boot())
@@ -232,12 +233,13 @@ class Rehearsal:
         self._complete(self.loop.shutdown_default_executor())
         self.loop.close()
 
-    def _take(self, conf: str | Path | Conf, earlier: Conf | None = None) -> None:
+    def _load(self, conf: str | Path | Conf, earlier: Conf | None = None) -> None:
         self.conf = conf if isinstance(conf, Conf) else load(Path(conf), earlier, faked=self.ports)
         if not self.conf.plants:
             raise ValueError("the conf has no plant; add an empty file such as plants/acme.yaml")
-        for name in self.ports.keys() - self.conf.registry.ports.keys():
-            raise ValueError(unknown("port", name, self.conf.registry.ports))
+        for name in self.ports:
+            if name not in self.conf.registry.ports:
+                raise ValueError(unknown("port", name, self.conf.registry.ports))
         self._plants = {plant_id: self._rehearsed(plant) for plant_id, plant in self.conf.plants.items()}
 
     async def _boot(self) -> None:
