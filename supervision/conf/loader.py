@@ -43,8 +43,8 @@ def load(folder: Path, earlier: Conf | None = None, *, holding: bool = False, fa
             return _load(folder, earlier, held, faked)
         except ConfError as error:
             found = _by_plant(error)
-            may_hold = found.keys() if holding else earlier.sources.held.keys() if earlier else set()
-            if None in found or not found.keys() <= may_hold - held.keys():
+            may_hold = holding or (earlier is not None and found.keys() <= earlier.sources.held.keys())
+            if None in found or not may_hold or found.keys() & held.keys():
                 raise
             held |= {plant_id: why for plant_id, why in found.items() if plant_id}
 
@@ -54,7 +54,8 @@ def _by_plant(error: ConfError) -> dict[str | None, str]:
     found: dict[str | None, str] = {}
     for each in error.mistakes:
         file = Path(str(each.where[0]))
-        found.setdefault(file.stem if file.parent == Path("plants") and NAME.fullmatch(file.stem) else None, str(each))
+        is_of_plant = file.parent == Path("plants") and NAME.fullmatch(file.stem)
+        found.setdefault(file.stem if is_of_plant else None, str(each))
     return found
 
 
@@ -70,7 +71,8 @@ def _load(folder: Path, earlier: Conf | None, held: dict[str, str], faked: Colle
 def _in_real_file(found: Mistake, folder: Path) -> Mistake:
     """A file is known by its `.yaml` name, even if it was saved as `.yml`."""
     file = str(found.where[0])
-    if not (folder / file).exists() and (folder / (other := f"{file.removesuffix('.yaml')}.yml")).exists():
+    other = f"{file.removesuffix('.yaml')}.yml"
+    if not (folder / file).exists() and (folder / other).exists():
         return attrs.evolve(found, where=(other, *found.where[1:]))
     return found
 
@@ -179,11 +181,10 @@ class _Builder:
             if refusal:
                 self._mistakes.append(Mistake((file, "steps"), refusal))
             effects = sorted(port for port, is_effect in route.ports.items() if is_effect)
-            if effects != (wanted := sorted(self._application.side_effects.get(name, effects))):
-                message = (
-                    f"its side effects must be {', '.join(wanted) or 'none'}, and are {', '.join(effects) or 'none'}"
-                )
-                self._mistakes.append(Mistake((file, "steps"), message))
+            wanted = sorted(self._application.side_effects.get(name, effects))
+            if effects != wanted:
+                why = f"its side effects must be {', '.join(wanted) or 'none'}, and are {', '.join(effects) or 'none'}"
+                self._mistakes.append(Mistake((file, "steps"), why))
 
     def _plant(self, plant_id: str, file: str, document: Json, scrubber: Scrubber, *, is_added: bool) -> PlantConf:
         keys = structure(document, dict[str, Any], (file,))

@@ -55,8 +55,9 @@ def port_spec(
         entries = [(inherited(shared, of_plant[0], actor.Settings, scrubber), where), of_plant]
         keys, place_of = _merged(entries)
     known = {*_WIRING_KEYS, *POLICY_KEYS, *keys_of(actor.Settings)}
-    if strangers := [Mistake(place_of[key], unknown("key", key, known)) for key in keys if key not in known]:
-        raise ConfError(*strangers)
+    unknown_keys = [Mistake(place_of[key], unknown("key", key, known)) for key in keys if key not in known]
+    if unknown_keys:
+        raise ConfError(*unknown_keys)
     own = {key: keys[key] for key in keys.keys() - POLICY_KEYS - _WIRING_KEYS}
     settings: object = _structured(own, actor.Settings, place_of, entries[-1][1], folder)
     in_entries = [({key: entry[key] for key in entry.keys() & POLICY_KEYS}, place) for entry, place in entries]
@@ -111,7 +112,8 @@ def _merged(layers: Sequence[Layer]) -> tuple[dict[str, Json], dict[str, Where]]
             if key == "deadline_ms" and under and not isinstance(under, dict):
                 under = {STANDARD_TIER: under}
             both = isinstance(value, dict) and isinstance(under, dict) and key != "schema"
-            keys[key], place_of[key] = under | value if both else value, (*where, key)
+            keys[key] = under | value if both else value
+            place_of[key] = *where, key
     return keys, place_of
 
 

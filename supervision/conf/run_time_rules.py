@@ -25,7 +25,8 @@ def check_port(entry: Mapping[str, Json], shared: PortSpec, where: Where) -> Non
         raise mistake((*where, "type"), _ONLY_IN_FILES)
     actor = actor_of(kind, where)
     allowed = {"type", "side_effect", *POLICY_KEYS, *actor.run_time_keys} - ({"allow_hosts"} if is_bound else set())
-    for key in sorted(entry.keys() - allowed):
+    if refused := entry.keys() - allowed:
+        key = min(refused)
         is_known = key == "isolation" or key in keys_of(actor.Settings)
         raise mistake((*where, key), _ONLY_IN_FILES if is_known else unknown("key", key, allowed))
     headers = entry.get("headers")

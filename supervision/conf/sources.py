@@ -153,8 +153,10 @@ def _file(path: Path) -> str:
             text = file.read(MAX_BYTES + 1)
     except (OSError, ValueError) as error:
         raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8 text')}") from None
-    if not text.strip() or len(text) > MAX_BYTES:
-        raise ValueError(f"{path} is {f'larger than the limit of {MAX_BYTES:,} bytes' if text.strip() else 'empty'}")
+    if not text.strip():
+        raise ValueError(f"{path} is empty")
+    if len(text) > MAX_BYTES:
+        raise ValueError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
     return text.strip()
 
 

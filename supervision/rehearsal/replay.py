@@ -55,14 +55,17 @@ def replay(recording: Json, pinned: Route, conf: PlantConf, data: Path) -> Json:
             journal = JournalByRequest(recorded_entries, first.questions)
             replayed = play(journal, route, settings)
     recorded = {name: case[name] for name in COMPARED}
+    same = None
+    notes = journal.notes
+    if not journal.ran_out:
+        same = replayed == recorded and not journal.has_diverged
+        notes = [*journal.closing_notes(), *differences(recorded, replayed)]
     return {
         "case_id": case["case_id"],
-        "same": None if journal.ran_out else replayed == recorded and not journal.has_diverged,
+        "same": same,
         "recorded": recorded,
         "replayed": None if journal.ran_out else replayed,
-        "differences": journal.notes
-        if journal.ran_out
-        else [*journal.closing_notes(), *differences(recorded, replayed)],
+        "differences": notes,
     }
 
 
