@@ -209,9 +209,8 @@ class Context:
     def gather(self, *branches: Awaitable[Any], **keys: Unpack[FanKeys]) -> Awaitable[Any]:
         """`multicast`, side by side by default. It gives the list of the results."""
         steps = [self._as_step(branch) for branch in branches]
-        options = _fan_options(
-            {"parallel": True, **keys}, skips_ended=not any(isinstance(step, Code) for step in steps)
-        )
+        has_code = any(isinstance(step, Code) for step in steps)
+        options = _fan_options({"parallel": True, **keys}, skips_ended=not has_code)
         return self._operation(f"gather{len(steps)}", Multicast(options, steps), [])
 
     def recipient_list(self, ports: Iterable[str], body: Any = None, **keys: Unpack[FanKeys]) -> Awaitable[Any]:
@@ -347,8 +346,9 @@ def _ms(length: object) -> int:
 
 
 def _fan_options(keys: FanKeys, *, skips_ended: bool = True) -> FanOptions:
-    for name in keys.keys() - FanKeys.__annotations__.keys():
-        raise TypeError(unknown("option", name, FanKeys.__annotations__))
+    for name in keys:
+        if name not in FanKeys.__annotations__:
+            raise TypeError(unknown("option", name, FanKeys.__annotations__))
     least = keys.get("min_success")
     return FanOptions(
         keys.get("parallel", "parallel_limit" in keys),

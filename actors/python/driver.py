@@ -279,9 +279,8 @@ class Driver:
                 return Stopped(exchange, ending.reason, ending.outage)
             case Misuse():
                 self.script.misuse = ending
-                return Failed(
-                    Error(ending.code, f"{ending}\n{self._frames(traceback.extract_tb(ending.__traceback__))}")
-                )
+                frames = self._frames(traceback.extract_tb(ending.__traceback__))
+                return Failed(Error(ending.code, f"{ending}\n{frames}"))
             case CutShort() | asyncio.CancelledError() if self._expired or self._context.is_interrupted:
                 return Failed(Error("cancelled"))  # `run` raises in its place
             case StoreDown() | Damaged():

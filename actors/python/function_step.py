@@ -43,8 +43,10 @@ class FunctionStep(Tree):
             return Failed(Error(script.misuse.code, str(script.misuse)), outcome.degraded)
         if isinstance(outcome, Completed) and (script.unawaited or unstarted):
             names = [f"a `ctx.{one.name}`" for one in script.unawaited if one not in script.excused]
-            for name in names + [f"`{one.__name__}(...)`" for one in unstarted]:
-                return Failed(Error("not_awaited", f"{name} was never awaited, so it has not run"), outcome.degraded)
+            names += [f"`{one.__name__}(...)`" for one in unstarted]
+            if names:
+                why = f"{names[0]} was never awaited, so it has not run"
+                return Failed(Error("not_awaited", why), outcome.degraded)
         return outcome
 
     def _start(self, script: Script, body: Json) -> Awaitable[Any]:

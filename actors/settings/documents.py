@@ -35,7 +35,7 @@ def read_document(path: Path, name: str, lines: Lines) -> Json:
         raise ConfError(Mistake((name,), f"cannot be read: {error.strerror}")) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
-        why = _suspect(data, line) or f"{error.problem} {error.context or ''}".rstrip()
+        why = _invisible_cause(data, line) or f"{error.problem} {error.context or ''}".rstrip()
         raise ConfError(Mistake((name,), f"not valid YAML: {why}", line)) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
@@ -43,7 +43,7 @@ def read_document(path: Path, name: str, lines: Lines) -> Json:
         raise ConfError(Mistake((name,), why, line)) from None
 
 
-def _suspect(data: bytes, line: int) -> str | None:
+def _invisible_cause(data: bytes, line: int) -> str | None:
     """What cannot be seen in an editor. It misleads the parser, which may notice only on a later line."""
     for number, text in reversed(list(enumerate(data.splitlines()[:line], 1))[-3:]):
         if re.match(rb" *\t", text):

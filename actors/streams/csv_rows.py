@@ -41,7 +41,7 @@ class CsvOptions:
     quote: str | None = None
     """Empty if the file has none."""
     lenient: bool = False
-    """Reads as a route in the first language did: by the header's commonest separator, and with no check ahead."""
+    """Reads as release 0.1.0 did, for its cases: by the header's commonest separator, and with no check ahead."""
 
 
 class _Line(NamedTuple):

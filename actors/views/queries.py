@@ -226,7 +226,8 @@ def recording(plant: Plant, case_id: str) -> Json:
 def _recorded(entry: Entry) -> Json:
     """A side effect's bytes are left out: a replay builds them again."""
     is_answer = not isinstance(entry.data, Intent | StateSeen)
-    return {"path": entry.path, "kind": entry.kind, "request": entry.request.hex(), "data": [*entry.data] * is_answer}
+    data = list(entry.data) if is_answer else []
+    return {"path": entry.path, "kind": entry.kind, "request": entry.request.hex(), "data": data}
 
 
 def breakers(plant: Plant) -> list[BreakerRow]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from ..model.cases import Case, Ending
 from ..model.entries import (
@@ -104,51 +104,50 @@ def _events(case: Case, entry: Entry, keys: dict[str, str], now_ms: int) -> Iter
     at_ms = entry.wall_ms
     data = entry.data
     key = keys.get(path) or f"{case.key_stem}:{path}"
-    if isinstance(data, Retries):
-        yield from (_attempt(path, at_ms, Reply(*failure), key) for failure in data.failures)
-    elif isinstance(data, Reply) and data.source:
-        yield _answered_for_port(path, at_ms, data)
-    elif isinstance(data, Reply):
-        yield _attempt(path, at_ms, data, key)
-    elif isinstance(data, Intent):
-        yield TimelineEvent("step", path, at_ms, at_ms, f"{data.port} committed", "", f"key {data.key}")
-    elif isinstance(data, RunEnded):
-        yield TimelineEvent("redrive", "", at_ms, at_ms, "redriven from", data.state, data.reason or "")
-    elif isinstance(data, Timer):
-        ended_ms = at_ms if data.is_over else max(at_ms, now_ms)
-        yield TimelineEvent("wait", path, data.began_ms, ended_ms, "sleep", "ok" if data.is_over else "")
-    elif isinstance(data, SignalAwaited):
-        yield TimelineEvent("step", path, at_ms, at_ms, f"wait for {data.name}")
-    elif isinstance(data, Signalled):
-        yield TimelineEvent("step", path, at_ms, at_ms, f"signal {data.name}", "timeout" if data.timed_out else "ok")
-    elif isinstance(data, Enqueued):
-        child = data.receipt["case_id"] if data.receipt else None
-        detail = f"case {child}" if child else ": ".join(data.refusal)
-        yield TimelineEvent("step", path, at_ms, at_ms, "enqueue", "", detail, child=child)
-    elif isinstance(data, ChildEnded):
-        yield TimelineEvent("step", path, at_ms, at_ms, "child ended", data.outcome[0])
-    elif isinstance(data, Processed):
-        result = "" if data.outcome == "completed" else data.outcome
-        yield TimelineEvent(
-            "step", path, at_ms, at_ms, entry.kind, result, ": ".join(filter(None, (data.code, data.message)))
-        )
-    elif isinstance(data, RoundBegan):
-        yield TimelineEvent("step", path, at_ms, at_ms, f"round {path.rpartition('.')[2]}")
-    elif isinstance(data, UndoItem) and data.done:
-        yield TimelineEvent("step", data.step, at_ms, at_ms, "undone")
-    elif isinstance(data, UndoFailed):
-        yield TimelineEvent("step", path, at_ms, at_ms, "undo", "resolved" if data.resolved else "failed", data.why)
-    elif entry.kind in _STEPS:
-        result = data.outcome[0] if isinstance(data, Summary) else ""
-        detail = f"branch {data.branch}" if isinstance(data, Picked) else ""
-        yield TimelineEvent("step", path, at_ms, at_ms, _STEPS[entry.kind], result, detail)
+
+    def step(what: str, result: str = "", detail: str = "") -> TimelineEvent:
+        return TimelineEvent("step", path, at_ms, at_ms, what, result, detail)
+
+    match data:
+        case Retries():
+            yield from (_attempt(path, at_ms, Reply(*failure), key) for failure in data.failures)
+        case Reply(source=""):
+            yield _attempt(path, at_ms, data, key)
+        case Reply():
+            detail = data.message or _NOT_SENT.get(data.source, "an operator resolved it as sent")
+            yield step(data.port, "shadowed" if data.source == "shadow" else data.kind, detail)
+        case Intent():
+            yield step(f"{data.port} committed", detail=f"key {data.key}")
+        case RunEnded():
+            yield TimelineEvent("redrive", "", at_ms, at_ms, "redriven from", data.state, data.reason or "")
+        case Timer():
+            ended_ms = at_ms if data.is_over else max(at_ms, now_ms)
+            yield TimelineEvent("wait", path, data.began_ms, ended_ms, "sleep", "ok" if data.is_over else "")
+        case SignalAwaited():
+            yield step(f"wait for {data.name}")
+        case Signalled():
+            yield step(f"signal {data.name}", "timeout" if data.timed_out else "ok")
+        case Enqueued(receipt={"case_id": child}):
+            yield evolve(step("enqueue", detail=f"case {child}"), child=child)
+        case Enqueued():
+            yield step("enqueue", detail=": ".join(data.refusal))
+        case ChildEnded():
+            yield step("child ended", data.outcome[0])
+        case Processed():
+            yield step(entry.kind, "" if data.outcome == "completed" else data.outcome, _error_of(data))
+        case RoundBegan():
+            yield step(f"round {path.rpartition('.')[2]}")
+        case UndoItem() if data.done:
+            yield evolve(step("undone"), path=data.step)
+        case UndoFailed():
+            yield step("undo", "resolved" if data.resolved else "failed", data.why)
+        case _ if entry.kind in _STEPS:
+            result = data.outcome[0] if isinstance(data, Summary) else ""
+            yield step(_STEPS[entry.kind], result, f"branch {data.branch}" if isinstance(data, Picked) else "")
 
 
-def _answered_for_port(path: str, at_ms: int, reply: Reply) -> TimelineEvent:
-    detail = reply.message or _NOT_SENT.get(reply.source, "an operator resolved it as sent")
-    return TimelineEvent(
-        "step", path, at_ms, at_ms, reply.port, "shadowed" if reply.source == "shadow" else reply.kind, detail
-    )
+def _error_of(answer: Reply | Processed) -> str:
+    return ": ".join(filter(None, (answer.code, answer.message)))
 
 
 def _attempt(path: str, noted_ms: int, reply: Reply, key: str) -> TimelineEvent:
@@ -159,7 +158,7 @@ def _attempt(path: str, noted_ms: int, reply: Reply, key: str) -> TimelineEvent:
         reply.ended_ms or noted_ms,
         f"{reply.port} #{reply.attempt}",
         reply.kind,
-        ": ".join(filter(None, (reply.code, reply.message))),
+        _error_of(reply),
         reply.port,
         reply.attempt,
         key,
@@ -203,10 +202,10 @@ def why(plant: Plant, case: Case) -> str:
 def _why_it_ended(case: Case, ending: Ending) -> str:
     if error := ending.error:
         port = f" at port {error['port']}" if error["port"] else ""
+        failure = f"It failed{port}: {error['code']}: {error['message']}".rstrip(": ")
         if ending.outlook == "undone":
-            return f"It failed{port}: {error['code']}: {error['message']}".rstrip(": ") + ", and its saga was undone"
-        then = f", and a catch or failover then committed {ending.committed}" if ending.committed else ""
-        return f"It failed{port}: {error['code']}: {error['message']}".rstrip(": ") + then
+            return f"{failure}, and its saga was undone"
+        return f"{failure}, and a catch or failover then committed {ending.committed}" if ending.committed else failure
     if ending.outage:
         return f"It stopped ({ending.reason}) because of an outage of {', '.join(ending.outage)}"
     if ending.state == "terminal":

@@ -113,13 +113,14 @@ class ModelPort(PortActor):
         return {"provider": settings.provider, "model": settings.model}
 
     async def start(self) -> None:
-        self._client, self._url = self.settings.client(), self.url()
+        self._client = self.settings.client()
+        self._url = self.url()
         self._headers = Headers(self.settings.headers_over({"content-type": "application/json", **self.api_headers()}))
 
     async def handle(self, call: Call) -> Result:
         task = {"prompt": self.settings.prompt, "schema": self.settings.schema}
-        if strangers := call.params.keys() - task.keys():
-            return non_retryable("bad_params", f"a model's `with` takes `prompt` and `schema`, not `{min(strangers)}`")
+        if extra := call.params.keys() - task.keys():
+            return non_retryable("bad_params", f"a model's `with` takes `prompt` and `schema`, not `{min(extra)}`")
         task |= call.params
         if not isinstance(prompt := task["prompt"], str):
             return non_retryable("bad_params", f"`with.prompt` gave {encode(prompt).decode()}, which is not text")
@@ -156,9 +157,9 @@ class ModelPort(PortActor):
                 if error.code == "limit_reply_bytes":
                     return unusable(error, call, reply.status)
                 answer = error.text
-            return evolve(self._with_outlook(answer, schema), status=reply.status, usage=self.tokens(answer) or None)
+            return evolve(self._result_of(answer, schema), status=reply.status, usage=self.tokens(answer) or None)
 
-    def _with_outlook(self, reply: Json, schema: ReplySchema) -> Result:
+    def _result_of(self, reply: Json, schema: ReplySchema) -> Result:
         said = self.completion(reply)
         if error := dig(reply, "error"):
             return retryable("bad_reply", f"the reply is an error: {dig(error, 'message') or error}", body=reply)

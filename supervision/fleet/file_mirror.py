@@ -33,9 +33,8 @@ class FileMirror:
         if plant_id := plant_of(self._data, path):
             loop, database = self._start()
             name = os.path.relpath(path, self._data)
-            run = (
-                None if name.startswith(STREAMS) else self._membership.run
-            )  # any node takes an upload, under a new name
+            # Any node takes an upload, under a new name.
+            run = None if name.startswith(STREAMS) else self._membership.run
             files = PlantFiles(database, self._data, plant_id, run)
             asyncio.run_coroutine_threadsafe(change(files, name), loop).result()
 

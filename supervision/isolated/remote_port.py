@@ -119,7 +119,8 @@ class RemotePort(PlantActor):
             if process.settings_version == version:
                 return process
             self._end(process, None)
-        self._processes.append(process := self._pool.spawn(self._plant.id, self._port, self._heard))
+        process = self._pool.spawn(self._plant.id, self._port, self._heard)
+        self._processes.append(process)
         process.settings_version = version
         return process
 
