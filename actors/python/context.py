@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, S
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from typing import Any, Literal, NoReturn, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, NoReturn, TypedDict, TypeVar, Unpack, get_args
 
 from attrs import evolve
 
@@ -20,6 +20,7 @@ from ..model.outcomes import Completed, Exchange
 from ..model.values import BadValue, Json, encode, settle, snapshot
 from ..segments.balance import LoadBalance, Strategy
 from ..segments.cache import Cache, PeekStale
+from ..segments.fan_in import Aggregation
 from ..segments.fan_options import FanOptions
 from ..segments.loop import DEFAULT_MAX, Loop
 from ..segments.multicast import Multicast
@@ -235,6 +236,7 @@ class Context:
         self, stream: Any, each: Callable[[Any], Awaitable[Any]], *, format: Format, **keys: Unpack[FanKeys]
     ) -> Awaitable[Any]:
         """The same for a saved stream. It gives `{items, failed}`, and a resume skips the items that have ended."""
+        _check_word("format", format, get_args(Format))
         options = evolve(_fan_options(keys), aggregation="counts", gives_index=True)
         step = StreamingSplit(options, format, CsvOptions(), Code(self._script, each))
         return self._operation("streaming_split", step, _plain(stream))
@@ -249,6 +251,7 @@ class Context:
         strategy: Literal["round_robin", "random"] = "round_robin",
         weights: Sequence[int] | None = None,
     ) -> Awaitable[T]:
+        _check_word("strategy", strategy, get_args(Strategy))
         return self._balanced("load_balance", "weighted" if weights else strategy, branches, weights)
 
     def cache(self, key: Any, on_miss: Awaitable[T], *, ttl: Length) -> Awaitable[T]:
@@ -345,11 +348,19 @@ def _ms(length: object) -> int:
     return duration_ms(length)
 
 
+def _check_word(option: str, given: object, words: Sequence[str]) -> None:
+    if given not in words:
+        raise ValueError(unknown(option, given, words))
+
+
 def _fan_options(keys: FanKeys, *, skips_ended: bool = True) -> FanOptions:
     for name in keys:
         if name not in FanKeys.__annotations__:
             raise TypeError(unknown("option", name, FanKeys.__annotations__))
+    _check_word("aggregation", keys.get("aggregation", "collect_all"), get_args(Aggregation))
     least = keys.get("min_success")
+    if isinstance(least, str) and least != "all":
+        raise ValueError(f'`min_success` is a number or "all"; found {least!r}')
     return FanOptions(
         keys.get("parallel", "parallel_limit" in keys),
         keys.get("parallel_limit"),
