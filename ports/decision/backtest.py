@@ -82,7 +82,8 @@ def run(
         for month in sorted({*by_month, *bill_of}):
             for finding in by_month[month]:
                 case = rehearsal.run("decision", finding, plant=plant_id).case
-                results["duplicate" if case["duplicate"] else case["reason"] or case["decision"] or case["state"]] += 1
+                result = case["reason"] or case["decision"] or case["state"]
+                results["duplicate" if case["duplicate"] else result] += 1
                 undecided += case["state"] != "terminal" or (case["reason"] or "").endswith("_down")
                 rehearsal.calls.clear()
             live = list(_live_cards(rehearsal, plant_id))

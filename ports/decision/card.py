@@ -94,7 +94,9 @@ def proposal_of(card: Json, finding: Json) -> str:
 
 def _asset(name: str, details: Json) -> str:
     known = details.get(name, {})
-    notes = [name] * ("name" in known) + [known[key] for key in ("location",) if key in known]
+    notes = [name] if "name" in known else []
+    if "location" in known:
+        notes.append(known["location"])
     called = wording.label(known.get("name", name))
     return f"{called} ({', '.join(map(wording.label, notes))})" if notes else called
 
@@ -140,9 +142,8 @@ def _why(finding: Json, facts: Mapping[str, Json], place: str, zone: tzinfo, mar
     if (simulation := facts["simulation"]) and simulation["achievable_share"] < 1:
         sentences.append(f"Only about {simulation['achievable_share']:.0%} of the excess can be moved this way.")
     if not price:
-        sentences.append(
-            f"This {'is a safety card, and' if facts['entry'].get('safety') else 'card'} claims no saving."
-        )
+        is_safety = facts["entry"].get("safety")
+        sentences.append("This is a safety card, and claims no saving." if is_safety else "This card claims no saving.")
     elif "basis" in price:
         tariff = f" on tariff {price['tariff']}" if "tariff" in price else ""
         sentences.append(f"The saving{tariff} is {price['basis']}.")
@@ -174,12 +175,10 @@ def _provenance(finding: Json, facts: Mapping[str, Json], ports: Mapping[str, Js
     rules = [finding["rule_or_model_ref"], f"playbook:{facts['entry']['version']}"]
     if len(models) < len(names):
         rules.append(f"drafter:{drafts.BY_RULE}")
-    how = (
-        {"prompt_version": drafts.PROMPT_VERSION, "model_versions": models}
-        if models
-        else {"lane": "template_fast_path"}
-    )
-    return {"agent_version": "recloser-decision-1", "rule_versions": rules} | how
+    provenance = {"agent_version": "recloser-decision-1", "rule_versions": rules}
+    if models:
+        return provenance | {"prompt_version": drafts.PROMPT_VERSION, "model_versions": models}
+    return provenance | {"lane": "template_fast_path"}
 
 
 def _model(name: str, port: Json) -> str:

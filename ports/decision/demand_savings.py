@@ -30,19 +30,19 @@ def lower_peak(inputs: Inputs) -> Saving:
         highest = month_peak
         note = f"The bill's peak was {in_full(month_peak)} kVA."
     else:
-        highest = max(inputs.actual, month_peak or ZERO) * (1 + inputs.doubt)
+        highest = max(inputs.actual, month_peak or ZERO) * (1 + inputs.uncertainty)
         note = f"The month's peak is not yet known, and the range allows for one of up to {figure(highest)} kVA."
     is_the_peak = inputs.month_is_whole and month_peak is not None and round(month_peak) <= round(inputs.actual)
     is_limited = after > max(inputs.baseline, tariff.floor_kva)
     high = down_to_baseline(highest)
     if is_limited:
-        high = min(high, kva * rate * (1 + inputs.doubt))
+        high = min(high, kva * rate * (1 + inputs.uncertainty))
     notes = [note]
     if inputs.movable_kw is None:
         notes.append("No movable load is on record, so it assumes that the whole excess can be moved.")
     return Saving(
         inr=kva * rate,
-        low=kva * rate * (1 - inputs.doubt) if is_the_peak else ZERO,
+        low=kva * rate * (1 - inputs.uncertainty) if is_the_peak else ZERO,
         high=high,
         basis=f"the fall in the demand charge for {inputs.month_words}, if no other peak passes {in_full(after)} kVA",
         steps=[
@@ -75,7 +75,7 @@ def lower_contract(inputs: Inputs) -> Saving:
     rule = f"the greater of the {in_full(peak)} kVA peak and {in_full(floor * 100)}% of"
     return Saving(
         inr=inr,
-        low=inr * (1 - inputs.doubt) if is_billed else ZERO,
+        low=inr * (1 - inputs.uncertainty) if is_billed else ZERO,
         high=inr,
         basis=f"the lower minimum charge of a {figure(proposed)} kVA contract in place of {figure(contract)} kVA",
         steps=[

@@ -85,12 +85,12 @@ def _once(inputs: Inputs, seen: Decimal, rate: Decimal, what: str, steps: list[s
             f"{in_full(seen)} kWh x {inputs.month_hours} h of {in_full(inputs.hours)} h = {in_full(kwh)} kWh",
         ]
     repeats = min(Decimal(str(inputs.pricing["times_per_month"])), windows)
-    most = max(kwh, seen * repeats) * (1 + inputs.doubt)
+    most = max(kwh, seen * repeats) * (1 + inputs.uncertainty)
     saving = _priced(inputs, kwh, most, rate, steps, saves_energy=saves_energy)
     note = f"Only what was seen is counted. The range allows for {figure(repeats)} such events a month."
     return evolve(
         saving,
-        low=saving.inr * (1 - inputs.doubt),
+        low=saving.inr * (1 - inputs.uncertainty),
         basis=f"the cost of {figure(seen)} kWh {what} in {inputs.month_words}{saving.basis}",
         at_least=True,
         notes=[note] if repeats > 1 else [],
@@ -114,11 +114,11 @@ def _standing_loss(inputs: Inputs) -> Saving:
         whose = "on record for this equipment"
     kwh = round(used * wasted, 3)
     steps = [f"{in_full(used)} kWh x {how} = {in_full(kwh)} kWh"]
-    saving = _priced(inputs, kwh, kwh * (1 + inputs.doubt), rate, steps, saves_energy=True)
+    saving = _priced(inputs, kwh, kwh * (1 + inputs.uncertainty), rate, steps, saves_energy=True)
     saving = _within_assets(inputs, saving, f"fault/{inputs.category}", kwh * rate)
     return evolve(
         saving,
-        low=saving.inr * min(inputs.hours / inputs.month_hours, 1 - inputs.doubt),
+        low=saving.inr * min(inputs.hours / inputs.month_hours, 1 - inputs.uncertainty),
         basis=f"{figure(wasted * 100)}% of the {figure(used)} kWh a month {whose}, while the fault lasts{saving.basis}",
         limits=saving.limits | limits,
         notes=["The low end is what the fault cost in the hours that were seen."],

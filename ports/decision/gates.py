@@ -21,9 +21,11 @@ _PLANT_KEYS = "tariff", "monthly_kwh", "load_shares", "emission_factor_kg_per_kw
 
 def admit(exchange: Exchange) -> Outcome:
     """Before any advice is sought: is there anything to decide?"""
-    finding, playbook = for_ports(exchange.body), exchange.vars["playbook"]
+    finding = for_ports(exchange.body)
+    playbook = exchange.vars["playbook"]
     record = history.as_seen_by(exchange.vars["record"], exchange.case["id"])
-    entry, state = playbook["entries"].get(finding["category"]), freshness.usable_state(exchange)
+    entry = playbook["entries"].get(finding["category"])
+    state = freshness.usable_state(exchange)
     hazard = wording.label(finding["finding_id"]) if entry and entry.get("safety") else None
     exchange = exchange.with_vars(hazard=hazard)
     if refusal := _refusal(exchange, finding, record, entry):
@@ -31,13 +33,17 @@ def admit(exchange: Exchange) -> Outcome:
     if state is None:
         if not _stands_alone(finding):
             return freshness.withhold_for_state(exchange)
-        exchange, state = exchange.with_marks("state_unknown"), _NO_STATE
-    if state["assets"] and (strangers := sorted(set(finding["assets"]) - set(state["assets"]))):
-        names = wording.listed([repr(name[: wording.LABEL_LENGTH]) for name in strangers])
-        return withhold(exchange, "unknown_asset", f"The plant does not list {names}.")
-    if not (actions := _staffed(entry["actions"], {*map(str, exchange.plant.get("roles") or ()), *state["roles"]})):
-        return missing_input(exchange, f"one of the roles {', '.join(entry['actions'][0]['owners'])}")
+        exchange = exchange.with_marks("state_unknown")
+        state = _NO_STATE
     assets = set(finding["assets"])
+    unlisted = assets.difference(state["assets"])
+    if state["assets"] and unlisted:
+        names = wording.listed([repr(name[: wording.LABEL_LENGTH]) for name in sorted(unlisted)])
+        return withhold(exchange, "unknown_asset", f"The plant does not list {names}.")
+    roles = {*map(str, exchange.plant.get("roles") or ()), *state["roles"]}
+    actions = _staffed(entry["actions"], roles)
+    if not actions:
+        return missing_input(exchange, f"one of the roles {', '.join(entry['actions'][0]['owners'])}")
     spared = state.get("never_stop") or []
     protected = [asset.get("name", asset["id"]) for asset in spared if asset["id"] in assets]
     if protected and not hazard:  # a hazard's card goes out, and names what must keep running
@@ -66,7 +72,8 @@ def _refusal(exchange: Exchange, finding: Json, record: Json, entry: Json) -> Ou
         return withhold(exchange, "lower_version", f"Version {record['newest']} has already been seen.")
     if entry is None:
         return abstain(exchange, "no_playbook_entry", f"The playbook has no {wording.label(finding['category'])}.")
-    if finding["confidence"] < (least := float(exchange.plant.get("min_confidence", MIN_CONFIDENCE))):
+    least = float(exchange.plant.get("min_confidence", MIN_CONFIDENCE))
+    if finding["confidence"] < least:
         return withhold(exchange, "low_confidence", f"Its confidence of {finding['confidence']} is under {least}.")
     return None
 
@@ -123,15 +130,18 @@ def agree(exchange: Exchange) -> Outcome:
     """Two drafts must agree. With one family down, it may instead name the other in `resample`, and be run again."""
     actions, answers = exchange.vars["entry"]["actions"], exchange.vars["drafts"]
     found = {name: drafts.checked(reply, actions) for name, reply in zip(FAMILIES, answers, strict=True)}
-    up, down = ([name for name in FAMILIES if bool(found[name]) is wanted] for wanted in (True, False))
+    up = [name for name in FAMILIES if found[name]]
+    down = [name for name in FAMILIES if not found[name]]
     pair = [found[name] for name in up]
     if lone := exchange.vars.get("resample"):
         pair.append(drafts.checked(exchange.vars["second_sample"], actions))
     if not pair or None in pair:
-        why = (f"{name}: {_error_in(reply)}" for name, reply in zip(FAMILIES, answers, strict=True) if name in down)
-        return failed("models_down", "; ".join([*why, *([f"{lone}: no second sample"] if lone else ())]))
+        why = [f"{name}: {_error_in(reply)}" for name, reply in zip(FAMILIES, answers, strict=True) if name in down]
+        if lone:
+            why.append(f"{lone}: no second sample")
+        return failed("models_down", "; ".join(why))
     if len(pair) == 2:
-        return _agreed(exchange.with_marks(*["one_family"] * bool(lone)), pair, up)
+        return _agreed(exchange.with_marks("one_family") if lone else exchange, pair, up)
     if str(exchange.plant.get("one_family_mode")).lower() == "true":  # `${NAME}` yields text
         return completed(exchange.with_vars(resample=up[0]))
     return withhold(exchange, "model_family_down", f"{down[0]} gave no draft, and one is not enough.", *down)

@@ -49,12 +49,17 @@ def lagging(inputs: Inputs) -> Saving:
         "The bill follows the whole month's power factor, which is not yet known. Better days can cancel this, and"
         f" the range allows for a month as low as {figure(worst)}."
     )
+    low = ZERO
     if not is_settled:
-        low, high, notes = ZERO, cost(inputs.most_kwh * (1 + inputs.doubt), worst), [unknown]
+        high = cost(inputs.most_kwh * (1 + inputs.uncertainty), worst)
+        notes = [unknown]
     elif inputs.billed("kwh") is None:
-        low, high, notes = ZERO, inr * (1 + inputs.doubt), ["The bill gives no kWh, so a typical month's are used."]
+        high = inr * (1 + inputs.uncertainty)
+        notes = ["The bill gives no kWh, so a typical month's are used."]
     else:
-        low, high, notes = inr * (1 - inputs.doubt), inr, []
+        low = inr * (1 - inputs.uncertainty)
+        high = inr
+        notes = []
     return Saving(
         inr=inr,
         low=low,

@@ -64,7 +64,7 @@ class Inputs:
         self.assets = list(dict.fromkeys(finding["assets"]))
         self.details = request["details"]
         self.pricing = request["pricing"]
-        self.doubt = exact(self.pricing["uncertainty"])
+        self.uncertainty = exact(self.pricing["uncertainty"])
         self.kind = kind_of(evidence["metric"])
         self.baseline = exact(evidence["baseline_value"])
         self.actual = exact(evidence["actual_value"])

@@ -36,8 +36,10 @@ def next_shift(plant: Mapping[str, Json], after: datetime) -> tuple[datetime, Js
 
 def discover(exchange: Exchange) -> Outcome:
     """Puts in `vars.discoveries` a finding for each rule that its newest reading breaks."""
-    rules, zone = exchange.plant.get("watch_rules") or [], times.zone_of(exchange.plant.get("time_zone"))
-    if (state := freshness.usable_state(exchange)) is None and rules:
+    rules = exchange.plant.get("watch_rules") or []
+    zone = times.zone_of(exchange.plant.get("time_zone"))
+    state = freshness.usable_state(exchange)
+    if state is None and rules:
         return freshness.withhold_for_state(exchange)
     readings = sorted(state["readings"] if state else (), key=lambda one: times.window(one["window"], zone).end)
     newest = {(reading["asset"], reading["metric"]): reading for reading in readings}
@@ -47,8 +49,10 @@ def discover(exchange: Exchange) -> Outcome:
             unread.append(rule["id"])
         elif not is_met(_limit(rule), reading["value"]):
             found.append(_discovery(exchange, rule, reading, zone))
-    summary = f"{len(found)} of {len(rules)} watch rule(s) hit" + f"; {len(unread)} had no reading" * bool(unread)
-    exchange = exchange.with_marks(*["readings_missing"] * bool(unread))
+    summary = f"{len(found)} of {len(rules)} watch rule(s) hit"
+    if unread:
+        summary += f"; {len(unread)} had no reading"
+        exchange = exchange.with_marks("readings_missing")
     return completed(exchange.with_vars(state=None, discoveries=found, unread=unread, summary=summary))
 
 
