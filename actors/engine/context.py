@@ -116,20 +116,24 @@ class StepContext:
 
     # Contexts for the steps within a segment.
 
-    def branch(self, path: str, *, guarded: bool = False) -> "StepContext":
+    def enter_skippable(self, path: str) -> None:
+        """Call it first in a fan-out, a loop or a cache: a resume may not run the steps within it again."""
+        self._reads.enter(path)
+
+    def branch(self, *, guarded: bool = False) -> "StepContext":
         """For one branch of a fan-out or one round of a loop, which a resume may skip."""
         takers = _ANY if guarded else self._takers
         if self._scope.commits:
             self._scope.commits.note()  # what a skipped branch has committed is not known
-        return StepContext(self._scope, plant_state.Reads(self._reads, path), self._miss, takers, self.undo_stack)
+        return StepContext(self._scope, plant_state.Reads(self._reads), self._miss, takers, self.undo_stack)
 
     def guarded(self, taker: Taker | None = None) -> "StepContext":
         """For steps whose failures a segment may take: those that `taker` accepts, or else all."""
         takers = (*self._takers, taker) if taker else _ANY
         return StepContext(self._scope, self._reads, self._miss, takers, self.undo_stack)
 
-    def in_miss(self, path: str, miss: object) -> "StepContext":
-        return StepContext(self._scope, plant_state.Reads(self._reads, path), miss, _ANY)
+    def in_miss(self, miss: object) -> "StepContext":
+        return StepContext(self._scope, plant_state.Reads(self._reads), miss, _ANY)
 
     def in_saga(self, path: str, start: Exchange, step_at: Callable[[str], StepTree]) -> "StepContext":
         """For the outermost one."""

@@ -24,16 +24,20 @@ class Reads:
     """The digest of what one branch has seen under each key. A resume builds it again from the journal."""
 
     outer: "Reads | None"
-    segment: str = ""
-    """The path of the fan-out, loop or cache that it is a branch of."""
     seen: dict[bytes, bytes] = Factory(dict)
+    segments: list[str] = Factory(list)
+    """On the outermost: the path of each fan-out, loop and cache that this run has come to."""
 
     def chain(self) -> "list[Reads]":
         return [self, *self.outer.chain()] if self.outer else [self]
 
+    def enter(self, segment: str) -> None:
+        if not self.outer:
+            self.segments.append(segment)
+
     def step_of(self, path: str) -> str:
         """Branches have no order among themselves, so a step within one counts as its outermost segment."""
-        return self.outer.step_of(self.segment) if self.outer else path
+        return self.chain()[-1].segments[-1] if self.outer else path
 
 
 def get(scope: Scope, reads: Reads, path: str, key: bytes) -> Json:
@@ -45,9 +49,9 @@ def get(scope: Scope, reads: Reads, path: str, key: bytes) -> Json:
         read = StateRead(_stored(run, key))
         run.journal.record(path, read, request)
         if reads.outer:
-            _note_seen(run, key, read.value, reads.step_of(path))
-    elif (last := _last_seen(run, key)) and _precedes(last.step, reads.step_of(path)):
-        _note_seen(run, key, read.value, reads.step_of(path))
+            _note_seen(scope, key, read.value, reads.step_of(path))
+    elif (last := _last_seen(run, reads, key)) and _precedes(last.step, reads.step_of(path)):
+        _note_seen(scope, key, read.value, reads.step_of(path))
     reads.seen[key] = digest(read.value)
     return read.value
 
@@ -58,7 +62,7 @@ def put(scope: Scope, reads: Reads, path: str, key: bytes, value: Json) -> None:
     written = run.journal.recall(StateWritten, path, request)
     if written is None:
         scope.check()
-        written = _write(run, reads, reads.step_of(path), key, value)
+        written = _write(scope, reads, reads.step_of(path), key, value)
         run.journal.record(path, written, request)
     if written.conflict:
         why = "another case changed the value after this one read it; use `state_add`, or a `serial_key`"
@@ -86,7 +90,7 @@ def add(scope: Scope, reads: Reads, path: str, key: bytes, amount: float) -> Jso
             table, value = ("shadow_state", [added.total]) if added.shadow else ("state", added.total)
             run.plant.store.table(table).put(key, value)
             if reads.outer:
-                _note_seen(run, key, added.total, reads.step_of(path))
+                _note_seen(scope, key, added.total, reads.step_of(path))
         run.journal.record(path, added, request)
     if added.total is None:
         raise StepError("not_a_number", "`state_add` found no number under its key, or the sum is out of range")
@@ -102,12 +106,13 @@ def _stored(run: Run, key: bytes) -> Json:
     return shadow[0] if shadow else store.table("state").get(key)
 
 
-def _write(run: Run, reads: Reads, step: str, key: bytes, value: Json) -> StateWritten:
+def _write(scope: Scope, reads: Reads, step: str, key: bytes, value: Json) -> StateWritten:
+    run = scope.run
     store = run.plant.store
     if run.is_shadowed():  # what a shadow run notes must not look as if it had been sent
         store.table("shadow_state").put(key, [value])
         return StateWritten(shadow=True)
-    in_branches = _last_seen(run, key)
+    in_branches = _last_seen(run, reads, key)
     seen = {branch.seen[key] for branch in reads.chain() if key in branch.seen}
     if key in reads.seen and reads.outer:
         seen = {reads.seen[key]}  # a sibling's later read does not make this branch's own up to date
@@ -120,16 +125,26 @@ def _write(run: Run, reads: Reads, step: str, key: bytes, value: Json) -> StateW
     else:
         store.table("state").put(key, value)
     if in_branches or (seen and reads.outer):
-        _note_seen(run, key, value, step)
+        _note_seen(scope, key, value, step)
     return StateWritten()
 
 
-def _last_seen(run: Run, key: bytes) -> StateSeen | None:
-    return run.journal.recall(StateSeen, _path_of(key))
+def _last_seen(run: Run, reads: Reads, key: bytes) -> StateSeen | None:
+    """By the route's order, and so by a fallback that this run has come to, over the branch that ran again."""
+    last = run.journal.recall(StateSeen, _path_of(key))
+    if last is None:
+        return None
+    reached = [StateSeen(seen, step) for seen, step in last.later if step in reads.chain()[-1].segments]
+    return reached[-1] if reached else last
 
 
-def _note_seen(run: Run, key: bytes, value: Json, step: str) -> None:
-    run.journal.record(_path_of(key), StateSeen(digest(value), step))
+def _note_seen(scope: Scope, key: bytes, value: Json, step: str) -> None:
+    journal = scope.run.journal
+    last = journal.recall(StateSeen, _path_of(key))
+    later = []
+    if last and not scope.unwinding:  # an `undo` follows all the steps, wherever it is written
+        later = [(seen, other) for seen, other in [(last.digest, last.step), *last.later] if _precedes(step, other)]
+    journal.record(_path_of(key), StateSeen(digest(value), step, later))
 
 
 def _precedes(step: str, other: str) -> bool:

@@ -154,7 +154,9 @@ class StateSeen(NamedTuple):
 
     digest: bytes
     step: str
-    """The step that saw it, or the outermost fan-out or loop around that."""
+    """The step that saw it, or the outermost fan-out, loop or cache around that."""
+    later: Sequence[tuple[bytes, str]] = ()
+    """The same of steps that come after this one in the route, and ran before it."""
 
 
 class StateWritten(NamedTuple):

@@ -178,7 +178,7 @@ class BranchRunner:
                 context.check_time()
                 if self._width > 1 or context.is_timed:
                     context.journal.record(self._path, Started(self._next))
-            inner = context.branch(self._path, guarded=self._fan_in.tolerates_failures)
+            inner = context.branch(guarded=self._fan_in.tolerates_failures)
             step, exchange = branch
             return await outcome_of(
                 step,

@@ -33,6 +33,7 @@ class Cache(Step):
     on_miss: Step
 
     async def run(self, exchange: Exchange, context: StepContext, path: str) -> Outcome:
+        context.enter_skippable(path)
         key = shareable_key(self.key, exchange)
         ttl_ms = number(self.ttl_ms, exchange, "ttl_ms")
         request = StepRequest("cache entry", key.hex())
@@ -59,7 +60,7 @@ class Cache(Step):
         inside = evolve(start, degraded=tuple(mark for mark in start.degraded if mark in (STALE, PARTIAL)))
         cache = context.cache
         with cache.leading(key, path, missed_ms) as miss:
-            outcome = await self.on_miss.run(inside, context.in_miss(path, miss), path)
+            outcome = await self.on_miss.run(inside, context.in_miss(miss), path)
             if isinstance(outcome, Completed) and not outcome.degraded:
                 cache.write_back(miss, outcome.exchange.body, missed_ms)
             cache.answer(miss, outcome)

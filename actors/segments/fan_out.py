@@ -28,6 +28,7 @@ class FanOut(Step):
         raise NotImplementedError
 
     async def run(self, exchange: Exchange, context: StepContext, path: str) -> Outcome:
+        context.enter_skippable(path)
         if known := context.journal.recall(FannedIn, path):
             return restored(known.outcome, exchange)
         options = self.options

@@ -27,6 +27,7 @@ class Loop(Step):
     max_rounds: Number
 
     async def run(self, exchange: Exchange, context: StepContext, path: str) -> Outcome:
+        context.enter_skippable(path)
         most = number(self.max_rounds, exchange, "max")
         within_ms = None if self.within is None else duration(self.within, exchange, "within")
         rounds = context.rounds(path, exchange)
@@ -62,7 +63,7 @@ class Loop(Step):
     ) -> Outcome:
         index, exchange = rounds.last()
         while True:
-            outcome = await self.steps.run(at_index(exchange, index), context.branch(path), f"{path}.{index}.0")
+            outcome = await self.steps.run(at_index(exchange, index), context.branch(), f"{path}.{index}.0")
             if type(outcome) is not Completed:
                 return outcome
             exchange = outcome.exchange

@@ -149,10 +149,12 @@ def down_until(seconds):
 
 
 READ_IN_A_BRANCH = {"multicast": {"steps": [{"state_get": "'n'"}]}, "into": "n"}
+STREAMED_READ = {"streaming_split": {"format": "lines", "aggregation": "last_wins", "steps": [{"state_get": "'n'"}]}}
+SKIPPED_READ = {"steps": [{"set_body": "'one line'"}, STREAMED_READ], "into": "n"}
 
 
 @pytest.mark.parametrize("crashes", [False, True])
-@pytest.mark.parametrize("read", [COUNT[0], READ_IN_A_BRANCH])
+@pytest.mark.parametrize("read", [COUNT[0], READ_IN_A_BRANCH, SKIPPED_READ])
 def test_a_replayed_read_does_not_undo_what_an_earlier_branch_has_since_written(stage, read, crashes):
     """After an outage the split runs again, writes, and fails. Its fallback had read the key before that."""
     first = [split([*to("gate"), COUNT[0], COUNT[2], *to("slow")])]
@@ -165,6 +167,25 @@ def test_a_replayed_read_does_not_undo_what_an_earlier_branch_has_since_written(
     if crashes:
         rehearsal.crash()
     assert rehearsal.wait(case).reason == "state_conflict"
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"), [(echo, ("completed", [0])), (refuse("no"), ("failed", "state_conflict"))]
+)
+def test_a_fallbacks_read_guards_a_write_after_it_only_if_the_case_still_goes_that_way(stage, reply, expected):
+    first = [split([*to("gate"), COUNT[0], COUNT[2], {"set_body": 0}, *to("last")])]
+    ports = {"gate": down_until(20), "look": down_until(20), "last": reply}
+    rehearsal = stage([failover(first, [SKIPPED_READ, *to("look")]), COUNT[2]], ports)
+    assert ending(rehearsal.run("main", [0]).case) == expected
+
+
+def test_an_undo_that_writes_a_key_bars_no_later_write(stage):
+    def put(value):
+        return {"state_put": {"key": "'n'", "value": value}}
+
+    saga = {"saga": {"steps": [put(1) | {"undo": [put(2)]}, READ_IN_A_BRANCH, {"fail": "no"}]}}
+    rehearsal = stage([do_try([saga], [put(3), {"state_get": "'n'"}])], {})
+    assert ending(rehearsal.run("main", 0).case) == ("completed", 3)
 
 
 def test_what_a_later_branch_has_read_does_not_excuse_an_earlier_write(stage):
