@@ -196,8 +196,8 @@ def _repeated(plant: Plant, route: Route, known: LedgerRow, content: bytes, pare
     case = case or unreadable(known.case_id, route.name, "its record cannot be read")
     if parent and case.shadow_parent:
         return Receipt(case, True)
-    if parent and case.shadowed and known.ending and not parent.shadowed:
-        return None
+    if parent and case.shadowed and known.ending:  # it was pruned, and had sent nothing
+        return Receipt(case, True) if parent.shadowed else None
     conflict = content != known.content
     if conflict and route.key is None:
         raise Refusal("conflict", "key_conflict", "this Idempotency-Key was used with another body", case_id=case.id)

@@ -12,6 +12,7 @@ import pytest
 from recloser import completed, ok, retryable
 from recloser.actors.model.cases import new_id
 from recloser.actors.model.lazy_copy import LazyCopy
+from recloser.supervision.retention import Retention
 from recloser.testing import Refusal
 from tests.harness.confs import write_conf
 from tests.harness.fakes import active_alerts, status
@@ -241,6 +242,17 @@ def test_the_child_of_a_shadowed_case_goes_live_only_with_its_parent_and_then_on
         redrive(rehearsal, child)
     assert redrive(rehearsal, parent).body["case_id"] == child.case_id
     assert (rehearsal.wait(child).shadowed, bodies(rehearsal, "sink")) == (False, ["a real receipt"])
+
+
+def test_a_shadowed_case_may_ask_again_for_a_child_that_has_been_pruned(stage):
+    ports = {"look": [ok(1), ok(2), ok(3)], "sink": echo}
+    steps = [*to("look"), {"enqueue": "child"}, {"sleep": "1m"}]
+    rehearsal = stage(steps, ports, routes={"child": to("sink")}, plants={"acme": {"mode": "shadow"}})
+    parent = rehearsal.run("main", 0).case
+    pruned = rehearsal.loop.run_until_complete(Retention(rehearsal.supervisor.plants).prune("acme", 30_000))
+    assert (pruned["cases"], redrive(rehearsal, parent).outcome) == (1, "completed")
+    switch(rehearsal, "live")
+    assert (redrive(rehearsal, parent).outcome, bodies(rehearsal, "sink")) == ("completed", [3])
 
 
 def test_the_runtimes_own_redrive_lets_nothing_out_of_shadow_mode(stage):
