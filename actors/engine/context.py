@@ -116,6 +116,10 @@ class StepContext:
 
     # Contexts for the steps within a segment.
 
+    def enter_skippable(self, path: str) -> None:
+        """Call it first in a fan-out, a loop or a cache: a resume may not run the steps within it again."""
+        self._reads.enter(path)
+
     def branch(self, *, guarded: bool = False) -> "StepContext":
         """For one branch of a fan-out or one round of a loop, which a resume may skip."""
         takers = _ANY if guarded else self._takers

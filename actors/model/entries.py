@@ -151,6 +151,10 @@ class StateSeen(NamedTuple):
     """What a branch last saw under a state key, for the steps that follow its fan-out. Its path is the key."""
 
     digest: bytes
+    step: str
+    """The step that saw it, or the outermost fan-out, loop or cache around that."""
+    later: Sequence[tuple[bytes, str]] = ()
+    """The same of steps that come after this one in the route, and ran before it."""
 
 
 class StateWritten(NamedTuple):

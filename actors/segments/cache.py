@@ -33,6 +33,7 @@ class Cache(Step):
     on_miss: Step
 
     async def run(self, exchange: Exchange, context: StepContext, path: str) -> Outcome:
+        context.enter_skippable(path)
         key = shareable_key(self.key, exchange)
         ttl_ms = number(self.ttl_ms, exchange, "ttl_ms")
         request = StepRequest("cache entry", key.hex())

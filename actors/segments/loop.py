@@ -27,6 +27,7 @@ class Loop(Step):
     max_rounds: Number
 
     async def run(self, exchange: Exchange, context: StepContext, path: str) -> Outcome:
+        context.enter_skippable(path)
         most = number(self.max_rounds, exchange, "max")
         within_ms = None if self.within is None else duration(self.within, exchange, "within")
         rounds = context.rounds(path, exchange)

@@ -12,10 +12,11 @@ import pytest
 from recloser import completed, ok, retryable
 from recloser.actors.model.cases import new_id
 from recloser.actors.model.lazy_copy import LazyCopy
+from recloser.supervision.retention import Retention
 from recloser.testing import Refusal
 from tests.harness.confs import write_conf
 from tests.harness.fakes import active_alerts, status
-from tests.harness.routes import after, bodies, do_try, echo, ending, redrive, split, to
+from tests.harness.routes import after, bodies, do_try, echo, ending, redrive, refuse, split, to
 
 HERE = "tests.actors.engine.test_journal"
 NAMES = [f"name{n}" for n in range(20)]
@@ -137,6 +138,76 @@ def test_a_read_in_a_branch_that_a_resume_skips_still_guards_the_write(stage):
     assert rehearsal.wait(case).reason == "state_conflict"
 
 
+def failover(*branches):
+    return {"load_balance": {"strategy": "failover", "steps": [{"steps": steps} for steps in branches]}}
+
+
+def down_until(seconds):
+    def fake(call):
+        return ok(call.body) if asyncio.get_running_loop().time() >= seconds else retryable("http_503", status=503)
+
+    return fake
+
+
+READ_IN_A_BRANCH = {"multicast": {"steps": [{"state_get": "'n'"}]}, "into": "n"}
+STREAMED_READ = {"streaming_split": {"format": "lines", "aggregation": "last_wins", "steps": [{"state_get": "'n'"}]}}
+SKIPPED_READ = {"steps": [{"set_body": "'one line'"}, STREAMED_READ], "into": "n"}
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+@pytest.mark.parametrize("read", [COUNT[0], READ_IN_A_BRANCH, SKIPPED_READ])
+def test_a_replayed_read_does_not_undo_what_an_earlier_branch_has_since_written(stage, read, crashes):
+    """After an outage the split runs again, writes, and fails. Its fallback had read the key before that."""
+    first = [split([*to("gate"), COUNT[0], COUNT[2], *to("slow")])]
+    ports = {"gate": down_until(20), "look": down_until(20), "slow": after(5000, refuse("no"))}
+    rehearsal = stage([failover(first, [read, *COUNT[1:]])], ports, routes=READ)
+    case = rehearsal.submit("main", [0])
+    while not bodies(rehearsal, "slow"):
+        rehearsal.advance(1000)
+    assert rehearsal.run("read", 0).case.body == 1
+    if crashes:
+        rehearsal.crash()
+    assert rehearsal.wait(case).reason == "state_conflict"
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"), [(echo, ("completed", [0])), (refuse("no"), ("failed", "state_conflict"))]
+)
+def test_a_fallbacks_read_guards_a_write_after_it_only_if_the_case_still_goes_that_way(stage, reply, expected):
+    first = [split([*to("gate"), COUNT[0], COUNT[2], {"set_body": 0}, *to("last")])]
+    ports = {"gate": down_until(20), "look": down_until(20), "last": reply}
+    rehearsal = stage([failover(first, [SKIPPED_READ, *to("look")]), COUNT[2]], ports)
+    assert ending(rehearsal.run("main", [0]).case) == expected
+
+
+def test_an_undo_that_writes_a_key_bars_no_later_write(stage):
+    def put(value):
+        return {"state_put": {"key": "'n'", "value": value}}
+
+    saga = {"saga": {"steps": [put(1) | {"undo": [put(2)]}, READ_IN_A_BRANCH, {"fail": "no"}]}}
+    rehearsal = stage([do_try([saga], [put(3), {"state_get": "'n'"}])], {})
+    assert ending(rehearsal.run("main", 0).case) == ("completed", 3)
+
+
+def test_what_a_later_branch_has_read_does_not_excuse_an_earlier_write(stage):
+    ports = {"look": down_until(20), "gate": down_until(20), "slow": after(1000)}
+    set_to_seven = [{"state_put": {"key": "'n'", "value": 7}}]
+    fallback = [*to("slow"), READ_IN_A_BRANCH, *to("gate")]
+    rehearsal = stage([failover(COUNT, fallback)], ports, routes={"set": set_to_seven, **READ})
+    case = rehearsal.submit("main", 0)
+    rehearsal.advance(100)
+    rehearsal.run("set", 0)
+    rehearsal.wait(case)
+    assert rehearsal.run("read", 0).case.body == 7
+
+
+def test_a_resume_puts_no_order_on_what_parallel_branches_saw(stage):
+    adds_late = {"steps": [{"sleep": "1s"}, {"state_add": "'n'"}]}
+    both = {"multicast": {"parallel": True, "steps": [adds_late, {"state_get": "'n'"}]}}
+    rehearsal = stage([both, {"sleep": "5s"}, {"state_put": {"key": "'n'", "value": 0}}], {})
+    assert rehearsal.run("main", 0).case.outcome == "completed"
+
+
 def test_a_write_with_no_read_before_it_is_never_in_conflict(stage):
     rehearsal = stage(
         [split([*to("look"), {"state_put": {"key": "'n'", "value": "body"}}], parallel=True)], {"look": after(5)}
@@ -171,6 +242,17 @@ def test_the_child_of_a_shadowed_case_goes_live_only_with_its_parent_and_then_on
         redrive(rehearsal, child)
     assert redrive(rehearsal, parent).body["case_id"] == child.case_id
     assert (rehearsal.wait(child).shadowed, bodies(rehearsal, "sink")) == (False, ["a real receipt"])
+
+
+def test_a_shadowed_case_may_ask_again_for_a_child_that_has_been_pruned(stage):
+    ports = {"look": [ok(1), ok(2), ok(3)], "sink": echo}
+    steps = [*to("look"), {"enqueue": "child"}, {"sleep": "1m"}]
+    rehearsal = stage(steps, ports, routes={"child": to("sink")}, plants={"acme": {"mode": "shadow"}})
+    parent = rehearsal.run("main", 0).case
+    pruned = rehearsal.loop.run_until_complete(Retention(rehearsal.supervisor.plants).prune("acme", 30_000))
+    assert (pruned["cases"], redrive(rehearsal, parent).outcome) == (1, "completed")
+    switch(rehearsal, "live")
+    assert (redrive(rehearsal, parent).outcome, bodies(rehearsal, "sink")) == ("completed", [3])
 
 
 def test_the_runtimes_own_redrive_lets_nothing_out_of_shadow_mode(stage):
