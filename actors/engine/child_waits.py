@@ -45,10 +45,12 @@ def tell_parents(plant: Plant, services: Services, child: Case) -> None:
         with suppress(Damaged):
             parent = plant.live_case(parent_id)
             if parent and not parent.is_final and not plant.store.journal.read(parent_id, path_of(ChildEnded, path)):
+                plant.store.journal.write(parent_id, path_of(ChildEnded, path), _ended(child), b"")
                 if run := services.runs.get(parent_id):
                     run.journal.expect_other_writers()
-                plant.store.journal.write(parent_id, path_of(ChildEnded, path), _ended(child), b"")
-                services.wake_case(parent, _TOPIC)
+                    run.wake(_TOPIC, path)
+                else:
+                    services.wake_case(parent, _TOPIC)
 
 
 async def _ending(scope: Scope, path: str, enqueued: Enqueued) -> ChildEnded:
@@ -58,7 +60,7 @@ async def _ending(scope: Scope, path: str, enqueued: Enqueued) -> ChildEnded:
         if ended := _look(run, path, enqueued):
             run.journal.record(path, ended)
             break
-        await scope.wait(waits.for_child(enqueued.receipt["case_id"]))
+        await scope.wait(waits.for_child(enqueued.receipt["case_id"]), path)
     return ended
 
 

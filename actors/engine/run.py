@@ -104,6 +104,7 @@ class Run:
         self.started = False
         self.interruption: Interruption = ""
         self.waits: dict[asyncio.Future[None], Wait] = {}
+        self._waits_by_step: dict[str, asyncio.Future[None]] = {}
         self.suspended_on: list[Wait] = []
         self.waits_out_outages = False
         self.put_off_finally = False
@@ -156,11 +157,14 @@ class Run:
             self.suspended_on = list(on)
             self.interrupt("suspend")
 
-    def wake(self, topic: str | None) -> None:
-        """Ends the waits on a topic, or with None all of them."""
-        for future, wait in self.waits.items():
-            if topic in (None, wait.topic):
-                _end_wait(future)
+    def wake(self, topic: str | None, step: str | None = None) -> None:
+        """Ends the waits on a topic, or with None all of them. With `step`, only the wait that was begun for it."""
+        if step is None:
+            for future, wait in self.waits.items():
+                if topic in (None, wait.topic):
+                    _end_wait(future)
+        elif step in self._waits_by_step:
+            _end_wait(self._waits_by_step[step])
         for index, wait in enumerate(self.suspended_on):  # it is giving up its slot, and no index shows that yet
             if topic in (None, wait.topic):
                 self.suspended_on[index] = wait._replace(due_ms=self.clock.now_ms())
@@ -188,7 +192,7 @@ class Run:
             self._idle_on.remove(future)
             self.count_busy(1)
 
-    async def wait(self, wait: Wait, timeouts: Sequence[Timeout] = ()) -> None:
+    async def wait(self, wait: Wait, timeouts: Sequence[Timeout] = (), step: str = "") -> None:
         """Ends at the wait's due time, or when its topic is woken."""
         future = self.loop.create_future()
         now_ms = self.clock.now_ms()
@@ -197,10 +201,12 @@ class Run:
         due_ms = min(filter(None, dues), default=0)
         is_long = wait.kind in PLANNED or not due_ms or due_ms - now_ms >= LONG_WAIT_MS
         self.waits[future] = wait._replace(due_ms=due_ms)
+        self._waits_by_step[step] = future
         try:
             await (self.idle if is_long else self.guard)(future, timeouts)
         finally:
             del self.waits[future]
+            self._waits_by_step.pop(step, None)
             if timer:
                 timer.cancel()
 
@@ -262,6 +268,6 @@ class Scope:
             if timeout.expired:
                 raise Expired(timeout)
 
-    async def wait(self, wait: Wait) -> None:
+    async def wait(self, wait: Wait, step: str = "") -> None:
         self.check()
-        await self.run.wait(wait, self.timeouts)
+        await self.run.wait(wait, self.timeouts, step)

@@ -221,8 +221,8 @@ class Rehearsal:
     def _new_loop(self, now_s: float) -> FakeTimeLoop:
         return FakeTimeLoop(self._stand_ins.is_really_working, now_s)
 
-    def _new_committer(self) -> InlineCommitter:
-        return InlineCommitter()
+    def _new_shard(self, file: Path) -> Shard:
+        return Shard(file, InlineCommitter(), sync=False)
 
     def _close_loop(self) -> None:
         self._complete(asyncio.sleep(0))
@@ -243,7 +243,7 @@ class Rehearsal:
         self._plants = {plant_id: self._rehearsed(plant) for plant_id, plant in self.conf.plants.items()}
 
     async def _boot(self) -> None:
-        self.shard = Shard(self.data / "store.mdb", self._new_committer(), sync=False)
+        self.shard = self._new_shard(self.data / "store.mdb")
         ticks = itertools.count()
         slices = TimeSlices(lambda: next(ticks) * SLICE_S / PARTS_PER_SLICE)  # so that a rehearsal can be repeated
         self.supervisor = WorkerSupervisor(

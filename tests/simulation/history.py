@@ -271,15 +271,17 @@ class History:
         return case["case_id"], name
 
     def back_up_or_restore(self):
-        store, copy = self.node.data / "store.mdb", self.node.data / "backup.mdb"
+        data = self.node.data
         if self.backup is None:
             self.backup = self.world.now()
             self.pruned_before_backup = dict(self.record.pruned)
-            shutil.copy(store, copy)
+            for file in data.glob("store.???"):
+                shutil.copy(file, file.with_stem("backup"))
             return "backup"
 
         def restore():
-            shutil.copy(copy, store)
+            for file in data.glob("backup.???"):
+                shutil.copy(file, file.with_stem("store"))
             self.world.restored(self.backup)
 
         self.node.crash(while_down=restore)

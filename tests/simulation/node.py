@@ -8,6 +8,8 @@ from attrs import evolve
 
 from recloser.actors.compiler.python_routes import documents_of
 from recloser.ports.store.committer import InlineCommitter
+from recloser.ports.store.shard import Shard
+from recloser.ports.store.wal_file import WalFile
 from recloser.supervision.conf.loader import build, load
 from recloser.supervision.rehearsal.fake_time import FakeTimeLoop
 from recloser.testing import Refusal, Rehearsal
@@ -78,8 +80,15 @@ class Node(Rehearsal):
             self._while_down()
         return ShuffledLoop(now_s + self._down_s, self._dice)
 
-    def _new_committer(self):
-        return InlineCommitter(lambda _: self._dice.choice([0, 0, 0.002, 0.02]))
+    def _new_shard(self, file):
+        """Its log is small, so that it often fills."""
+        self._wal_file = WalFile(file.with_suffix(".wal"), 16 << 10, sync=False)
+        committer = InlineCommitter(lambda _: self._dice.choice([0, 0, 0.002, 0.02]))
+        return Shard(file, committer, wal_file=self._wal_file, sync=False)
+
+    def _close_loop(self):
+        self._wal_file.close()
+        super()._close_loop()
 
 
 @cache

@@ -27,7 +27,7 @@ def quiet(caplog):
 
 
 def test_every_promise_holds_for_python_routes():
-    seen = try_seeds(range(10_000, 10_080), in_python=True)
+    seen = try_seeds(range(10_000, 10_160), in_python=True)
     assert min(seen[kind] for kind in ("crash", "redrive", "cancel", "undos", "completed", "failed")) > 0
 
 

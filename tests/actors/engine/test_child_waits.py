@@ -1,5 +1,6 @@
 import pytest
 
+from recloser.actors.engine import child_waits
 from recloser.ports.store.pruning import Pruner
 from recloser.testing import Refusal
 from tests.harness.routes import after, bodies, do_try, echo, ending, redrive, refuse, split, to
@@ -29,6 +30,15 @@ def test_the_parent_ends_as_its_child_does_and_needs_no_slot_meanwhile(play, las
 def test_many_children_run_side_by_side(play):
     case, _ = play([split([CHILD], parallel=True)], body=list(range(300)), routes={"child": [{"sleep": "body"}]})
     assert case.body == list(range(300))
+
+
+def test_a_child_that_ends_wakes_only_its_own_branch(play, monkeypatch):
+    looks = []
+    look = child_waits._look
+    monkeypatch.setattr(child_waits, "_look", lambda *given: looks.append(1) or look(*given))
+    case, _ = play([split([CHILD], parallel=True)], body=list(range(1000)), routes={"child": [{"set_body": "body"}]})
+    assert case.body == list(range(1000))
+    assert len(looks) < 3000
 
 
 def test_a_redrive_of_the_parent_is_the_way_to_redrive_its_child(stage):
