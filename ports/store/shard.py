@@ -10,7 +10,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
@@ -108,18 +108,28 @@ class Shard:
     def _read_wal(self, folder: Path) -> Wal:
         """The shard's owner may be writing to the log meanwhile, or make a checkpoint and start it again."""
         failures = 0
-        while stored := self.file.get(WAL_NOTE):
+        while note := self._stored_note():
             try:
-                wal = Wal.read(folder, WalNote(*unpack(checked(WAL_NOTE, stored))))
+                wal = Wal.read(folder, note)
             except Damaged:
-                failures += 1
+                if self._is_still_stored(note.marker):
+                    failures += 1
                 if failures == _READS_OF_LOG:
                     raise
-                wal = None
-            self.file.drop_snapshot()
-            if wal and self.file.get(WAL_NOTE) == stored:
-                return wal
+            else:
+                if self._is_still_stored(note.marker):
+                    return wal
         return Wal()
+
+    def _stored_note(self) -> WalNote | None:
+        stored = self.file.get(WAL_NOTE)
+        return WalNote(*unpack(checked(WAL_NOTE, stored))) if stored else None
+
+    def _is_still_stored(self, marker: bytes) -> bool:
+        """If not, a checkpoint has taken in the log that has this marker."""
+        self.file.drop_snapshot()
+        note = self._stored_note()
+        return note is not None and note.marker == marker
 
     @property
     def is_quick(self) -> bool:
@@ -391,6 +401,9 @@ class Shard:
         self._may_log = bool(self._next_marker) and not (failure or self._is_finishing)
         if failure:
             self.file.recover()
+            with suppress(lmdb.Error, Damaged):
+                if self._wal.values and not self._is_still_stored(self._wal.marker):
+                    self._wal = Wal()  # the checkpoint landed after all, and older values would undo part of it
         else:
             self._wal = Wal(self._next_marker)
             if self._wal_file:

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-from recloser.actors.streams.durable_files import sync_file, write_durably
+from recloser.actors.streams.durable_files import sync_file, write_once
 
 WAL_BYTES = 2 << 20
 QUICK_S = 0.001
@@ -31,13 +31,21 @@ class WalFile:
         """Where the next record goes. What an earlier process has left counts as filling the file."""
         self._holders: dict[Checkpoint, None] = {}
         self._unwritten: list[bytes] = []
-        self._failure: OSError | None = None
+        self._failure: OSError | MemoryError | None = None
+        self._is_preserved = False
         self._writing = threading.Lock()
         self._took_s = deque([0.0], maxlen=4)
 
     @property
     def is_quick(self) -> bool:
         return min(self._took_s) < QUICK_S
+
+    def preserve(self) -> None:
+        """Before any commit, for a shard that cannot be opened and may have records here. The others do without a log.
+
+        A missing file is not made either: that shard would take an empty log for its own, and lose its last commits.
+        """
+        self._is_preserved = True
 
     def hold(self, checkpoint: Checkpoint) -> None:
         """Nothing in the file is overwritten until `release`."""
@@ -63,12 +71,13 @@ class WalFile:
         """Blocks until the round's records are on disk. Each of their shards calls it, and the first does the work."""
         with self._writing:
             if self._unwritten:
-                data = b"".join(self._unwritten)
+                records = self._unwritten
                 self._unwritten = []
                 self._failure = None
                 try:
+                    data = b"".join(records)
                     self._write(data, self._end - len(data))
-                except OSError as error:
+                except (OSError, MemoryError) as error:
                     self._failure = error
             if self._failure:
                 raise self._failure
@@ -87,8 +96,12 @@ class WalFile:
         """The file's blocks are written in advance, so that an append changes nothing but data, and needs no space."""
         if self._descriptor is not None:
             return
-        if not self.path.exists():
-            (write_durably if self._sync else Path.write_bytes)(self.path, bytes(self.size))
+        if self._is_preserved:
+            raise OSError(f"{self.path} is kept for a damaged shard")
+        if self._sync:
+            write_once(self.path, bytes(self.size))
+        elif not self.path.exists():
+            self.path.write_bytes(bytes(self.size))
         if self.path.stat().st_size != self.size:
             raise OSError(f"{self.path} has another size")
         self._descriptor = os.open(self.path, os.O_WRONLY | (os.O_DSYNC if self._sync else 0))

@@ -4,16 +4,18 @@ import asyncio
 import os
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, contextmanager
 from random import Random
 
 import pytest
 
 from recloser.actors.model.store import Damaged, StoreDown
+from recloser.actors.streams import durable_files
 from recloser.ports.store import shard as shard_module
 from recloser.ports.store import wal_file
 from recloser.ports.store.committer import Committer
 from recloser.ports.store.shard import Shard
+from recloser.ports.store.wal import Wal
 from recloser.ports.store.wal_file import WalFile
 
 
@@ -156,11 +158,12 @@ def test_a_log_is_not_overwritten_while_a_shard_that_is_down_has_records_in_it(t
     assert read(tmp_path / "b.mdb")[b"other"] == bytes([99]) * 3000
 
 
-def test_a_failed_append_fails_its_round_and_loses_nothing_acknowledged(tmp_path, monkeypatch):
+@pytest.mark.parametrize("error", [OSError(5, "Input/output error"), MemoryError("Input/output error")])
+def test_a_failed_append_fails_its_round_and_loses_nothing_acknowledged(tmp_path, monkeypatch, error):
     monkeypatch.setattr(shard_module, "PROBE_EVERY_S", 0.01)
 
     def failing(*_):
-        raise OSError(5, "Input/output error")
+        raise error
 
     async def scenario():
         with closing(Worker(tmp_path)) as worker:
@@ -169,6 +172,7 @@ def test_a_failed_append_fails_its_round_and_loses_nothing_acknowledged(tmp_path
             with monkeypatch.context() as patch, pytest.raises(StoreDown, match="Input/output"):
                 patch.setattr(os, "pwrite", failing)
                 await worker.commit({b"lost": b"1"}, {b"lost": b"1"})
+            assert all(shard.down for shard in worker.shards)
             while any(shard.down for shard in worker.shards):
                 await asyncio.sleep(0.005)
             for key in (b"c", b"d"):
@@ -176,6 +180,73 @@ def test_a_failed_append_fails_its_round_and_loses_nothing_acknowledged(tmp_path
 
     asyncio.run(scenario())
     assert list(read(tmp_path / "a.mdb")) == list(read(tmp_path / "b.mdb")) == [b"a", b"b", b"c", b"d"]
+
+
+def test_a_checkpoint_that_lands_though_it_reports_failure_is_kept_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(shard_module, "PROBE_EVERY_S", 0.01)
+
+    async def scenario():
+        with closing(Worker(tmp_path, "a")) as worker:
+            [shard] = worker.shards
+            await worker.commit({b"case": b"new"})
+            await worker.commit({b"case": b"queued"})
+            writing = shard.file.writing
+
+            @contextmanager
+            def failing_afterwards(*given):
+                with writing(*given) as transaction:
+                    yield transaction
+                raise OSError(5, "Input/output error")
+
+            with monkeypatch.context() as patch, pytest.raises(StoreDown):
+                patch.setattr(shard_module, "CHECKPOINT_KEYS", 0)
+                patch.setattr(shard.file, "writing", failing_afterwards)
+                await worker.commit({b"case": b"done", b"index": b"done"})
+            while shard.down:
+                await asyncio.sleep(0.005)
+
+    asyncio.run(scenario())
+    assert read(tmp_path / "a.mdb") == {b"case": b"done", b"index": b"done"}
+
+
+def test_a_new_log_is_not_used_until_its_folder_is_synced(tmp_path, monkeypatch):
+    def failing(_):
+        raise OSError(5, "Input/output error")
+
+    async def scenario():
+        with closing(Worker(tmp_path, "a")) as worker:
+            for key in (b"a", b"b", b"c"):
+                await worker.commit({key: b"1"})
+
+    monkeypatch.setattr(durable_files, "sync_folder", failing)
+    asyncio.run(scenario())
+    (tmp_path / "log.wal").unlink()  # as a power cut may
+    assert list(read(tmp_path / "a.mdb")) == [b"a", b"b", b"c"]
+
+
+def test_a_reader_that_checkpoints_keep_overtaking_reports_no_damage(tmp_path, monkeypatch):
+    crash_with_three_logged(tmp_path)
+    checkpoint = """
+import asyncio, pathlib, sys
+from tests.ports.store.test_wal import Worker
+
+async def write():
+    worker = Worker(pathlib.Path(sys.argv[1]))
+    await worker.commit({b"later": b"1"})
+
+asyncio.run(write())
+"""
+    turns = iter(range(3))
+    read_log = Wal.read
+
+    def overtaken(folder, note):
+        if next(turns, None) is None:
+            return read_log(folder, note)
+        subprocess.run([sys.executable, "-c", checkpoint, folder], check=True)
+        raise Damaged("its first records are overwritten")
+
+    monkeypatch.setattr(Wal, "read", overtaken)
+    assert list(read(tmp_path / "a.mdb")) == [b"first", b"later", b"one", b"three", b"two"]
 
 
 def test_the_size_limit_holds_and_a_full_shard_can_be_freed(tmp_path):
