@@ -91,7 +91,7 @@ class Worker(LoopProcess):
                 self.shards[number] = boot.folder.own(number, committer, map_bytes, boot.clock, self._wal_file)
             except Damaged as error:
                 self._damaged[number] = str(error)
-                self._wal_file.hold(lambda: None)  # the log may have records of it
+                self._wal_file.preserve()
             message = self._damaged.get(number) and f"{self._damaged[number]}; its plants are down"
             self.announce({"plant_id": None, "kind": "shard_damaged", "subject": f"shard-{number}", "message": message})
 

@@ -121,6 +121,21 @@ def test_a_log_that_was_deleted_after_a_kill_is_named(conf, start_node):
     assert len(node.get("/v1/cases")["cases"]) == 2
 
 
+def test_a_deleted_log_is_not_made_afresh_by_a_shard_that_had_not_used_it(conf, start_node):
+    node = start_node(conf(routes={"r": ECHO}))
+    node.submit("r", 0, wait=30)
+    node.kill()
+    [log] = node.data.glob("store/*.wal")
+    log.unlink()
+    assert shard_of(node, "other") != shard_of(node, "acme")
+    (node.conf / "plants/other.yaml").write_text("")
+    node.start()
+    assert node.submit("r", 1, "other", wait=30)["state"] == "terminal"
+    node.stop()
+    node.start()
+    assert node.request("POST", "/v1/plants/acme/routes/r", 1).status == 503
+
+
 def test_a_case_whose_record_is_lost_is_listed_as_damaged_and_the_queue_goes_on(conf, start_node):
     node = start_node(conf(routes={"r": ECHO}))
     done = node.submit("r", 0, wait=30, key="done")
