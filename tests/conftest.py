@@ -49,7 +49,7 @@ def start_node(tmp_path):
 def postgres():
     if not PROGRAMS:
         pytest.skip(MISSING)
-    with Postgres(fsync=False) as running:  # the tests crash its processes, and never its machine
+    with Postgres() as running:
         yield running
 
 

@@ -30,8 +30,11 @@ _DEFAULTS = {
 _SESSION = """
     SET search_path = recloser;
     SET statement_timeout = '60s';
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'
+    SELECT set_config('synchronous_commit', CASE WHEN setting = 'remote_apply' THEN setting ELSE 'on' END, false)
+    FROM current_setting('synchronous_commit') AS setting
 """
+"""`synchronous_commit` is set even if it is right, or the session would follow a later change of the server's."""
+_NO_FSYNC = "its `fsync` is off, so a power cut there would lose accepted work; set `fsync = on`, and reload PostgreSQL"
 _WAIT_CUT_SHORT = "57014", "57P01"
 """The server warns with one of these, and reports success, when it gives up waiting for its synchronous standby."""
 
@@ -60,6 +63,10 @@ class _Connection:
             raise psycopg.OperationalError("the synchronous standby did not confirm a commit")
         return rows
 
+    async def require_fsync(self, within_s: float) -> None:
+        if await self.run("SHOW fsync", None, within_s) != [("on",)]:
+            raise psycopg.OperationalError(_NO_FSYNC)
+
     def cut(self) -> None:
         """Cancelling a statement needs a server that answers. This does not."""
         with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(self.raw.fileno())) as line:
@@ -69,7 +76,9 @@ class _Connection:
 class Database:
     """Belongs to one event loop. It connects when it needs to, and keeps up to `connections` open."""
 
-    def __init__(self, url: str, connections: int = 1) -> None:
+    def __init__(self, url: str, connections: int = 1, *, only_reads: bool = False) -> None:
+        """Unless it `only_reads`, each new connection checks `fsync`, since a failover leads to another server."""
+        self._only_reads = only_reads
         self._settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
         self._turns = asyncio.Semaphore(connections)
         self._idle: list[_Connection] = []
@@ -84,6 +93,8 @@ class Database:
                     connection = _Connection(await psycopg.AsyncConnection.connect(autocommit=True, **self._settings))
                     self._open.add(connection)
                     await connection.run(_SESSION, None, within_s)
+                    if not self._only_reads:
+                        await connection.require_fsync(within_s)
                 rows = await connection.run(sql, values, within_s)
             except psycopg.Error as error:
                 if connection:

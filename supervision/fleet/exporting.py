@@ -36,7 +36,7 @@ def back_up_fleet(url: str, target: Path) -> dict[str, int]:
     with tempfile.TemporaryDirectory(prefix=".recloser-", dir=parent) as scratch:
         folder, lock = DataFolder.claim(Path(scratch))
         try:
-            asyncio.run(_export(Database(url), folder))
+            asyncio.run(_export(Database(url, only_reads=True), folder))
             return back_up(folder, target)
         finally:
             os.close(lock)

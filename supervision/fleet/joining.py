@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 import ssl
 import uuid
 from contextlib import suppress
@@ -28,8 +27,6 @@ from .importing import Importer
 from .membership import Membership
 from .replica import forget_replicas_of_other_boots
 from .worker import FleetWorker
-
-log = logging.getLogger("recloser")
 
 STEADY_S = """
     SELECT date_part('epoch', clock_timestamp()) + (SELECT skew_s FROM nodes ORDER BY expires_at DESC LIMIT 1)
@@ -110,8 +107,6 @@ class Fleet:
         [(fleet_id, secret, version)] = rows
         if version != schema.VERSION:
             raise FolderError(f"the fleet's tables have version {version}, and this release uses {schema.VERSION}")
-        if await database.run("SHOW fsync") == [("off",)]:
-            log.warning("PostgreSQL runs with `fsync` off, so a power cut there can lose accepted work")
         return fleet_id, secret
 
     async def _await_name(self, database: Database, lease_s: float) -> None:

@@ -67,10 +67,10 @@ class _Server:
 
 
 class Postgres:
-    def __init__(self, *, with_standby=False, fsync=True):
+    def __init__(self, *, with_standby=False):
         assert PROGRAMS, MISSING
         self._with_standby = with_standby
-        self._settings = ["max_connections=200", f"fsync={fsync}", *["synchronous_standby_names=*"] * with_standby]
+        self._settings = ["max_connections=200", *["synchronous_standby_names=*"] * with_standby]
         self._numbers = itertools.count()
         self._primary = self._standby = None
 
