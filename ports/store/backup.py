@@ -3,11 +3,13 @@
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from fnmatch import fnmatch
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import orjson
 
@@ -17,12 +19,18 @@ from recloser.actors.streams.durable_files import make_folder, sync_file, sync_f
 from . import keys, packing
 from .checksums import with_checksum
 from .committer import Committer
-from .folder import MANIFEST, DataFolder, FolderError, take_lock
+from .folder import CONTROL, MANIFEST, DataFolder, FolderError, take_lock
 from .plant import plants_in
 from .shard import Shard
 
 _LEFT_OUT = ("store/*", "store.new/*", "node.lock", "clock", "thespian.log*", "*/.draft-*", ".draft-*")
 """What is copied another way, or means something only to the processes that made it."""
+
+
+class Restored(NamedTuple):
+    paused: list[str]
+    """Every plant."""
+    revoked_tokens: int
 
 
 def back_up(folder: DataFolder, target: Path) -> dict[str, int]:
@@ -45,8 +53,8 @@ def back_up(folder: DataFolder, target: Path) -> dict[str, int]:
     return totals
 
 
-def restore(backup: Path, data: Path) -> list[str]:
-    """Returns the plants, all of which it has paused."""
+def restore(backup: Path, data: Path, *, keep_tokens: bool = False) -> Restored:
+    """A backup cannot know which tokens were revoked or replaced after it, so by default none of its tokens works."""
     if not (backup / MANIFEST).is_file():
         raise FolderError(f"{backup} is not a backup: it has no {MANIFEST}")
     if flaw := next(flaws_of(backup), None):
@@ -61,12 +69,16 @@ def restore(backup: Path, data: Path) -> list[str]:
         folder = DataFolder(data)
         folder.migrate()
         paused = [plant_id for shard in range(folder.shards) for plant_id in _pause_all(folder.file_of(shard))]
+        revoked_tokens = 0
+        if not keep_tokens:
+            (data / "admin.token").unlink(missing_ok=True)  # the first start writes another
+            revoked_tokens = _revoke_all(folder.file_of(CONTROL))
         _sync_tree(data)
         (data / MANIFEST).unlink()
         sync_folder(data)
     finally:
         os.close(lock)
-    return sorted(paused)
+    return Restored(sorted(paused), revoked_tokens)
 
 
 def flaws_of(backup: Path) -> Iterator[str]:
@@ -132,6 +144,18 @@ def _pause_all(file: Path) -> list[str]:
                 key = keys.plant_prefix(plant_id) + keys.TABLES["plant"] + keys.short("paused")
                 transaction.put(key, with_checksum(key, packing.pack(True)))
     return plants
+
+
+def _revoke_all(file: Path) -> int:
+    prefix = keys.plant_prefix("node") + keys.TABLES["tokens"]
+    now_ms = int(time.time() * 1000)
+    with closing(Shard(file, Committer())) as control:
+        tokens = {prefix + name: packing.unpack(data) for name, data in control.scan(prefix)}
+        live = {key: token for key, token in tokens.items() if not token["revoked_ms"]}
+        with control.file.env.begin(write=True) as transaction:
+            for key, token in live.items():
+                transaction.put(key, with_checksum(key, packing.pack(token | {"revoked_ms": now_ms})))
+    return len(live)
 
 
 def _digest(path: Path) -> str:

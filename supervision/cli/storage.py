@@ -54,18 +54,28 @@ def backup(options: Common, folder: Path, fleet: str | None) -> None:
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=_FOLDER)
+@click.option(
+    "--keep-tokens", is_flag=True, help="Let the backup's tokens work, even those that were revoked after it."
+)
 @common()
-def restore(options: Common, folder: Path) -> None:
-    """Make a new data folder from the backup in DIR, with every plant paused."""
+def restore(options: Common, folder: Path, keep_tokens: bool) -> None:
+    """Make a new data folder from the backup in DIR, with every plant paused and every token revoked."""
     from recloser.ports.store import backup
 
     with _explained("restore"):
-        paused = backup.restore(folder, options.data)
+        paused, revoked_tokens = backup.restore(folder, options.data, keep_tokens=keep_tokens)
+    if keep_tokens:
+        about_tokens = "A token that was revoked after the backup works again: check `recloser tokens list`."
+    else:
+        about_tokens = (
+            f"Revoked {revoked_tokens:,} token(s), and admin.token will be new. "
+            "Make others with `recloser tokens create`, or restore again with --keep-tokens."
+        )
     options.say(
-        {"paused": paused},
+        {"paused": paused, "revoked_tokens": revoked_tokens},
         f"Restored to {options.data}, with {len(paused):,} plant(s) paused: later work may have been sent.",
         "Start the node, look at the unfinished cases, then run `recloser plants resume ID`.",
-        "A token that was revoked after the backup works again: check `recloser tokens list`.",
+        about_tokens,
     )
 
 

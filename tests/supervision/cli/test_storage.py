@@ -93,17 +93,36 @@ def test_a_backup_under_load_restores_paused_with_all_that_was_acknowledged(conf
         loading.result()
     node.kill()
     assert done(cli("restore", tmp_path / "backup", "--data", tmp_path / "new", "--json")) == {
-        "paused": ["acme", "idle"]
+        "paused": ["acme", "idle"],
+        "revoked_tokens": 0,
     }
     service.received.clear()
     restored = start_node(folder, data=tmp_path / "new")
-    assert (restored.token, (restored.data / "cards/acme/card.json").read_text()) == (node.token, "{}")
+    assert (restored.data / "cards/acme/card.json").read_text() == "{}"
     assert [path.stat().st_mode & 0o777 for path in (tmp_path / "backup", restored.data)] == [0o700] * 2
     assert restored.submit("r", [0], key="0")["duplicate"]
     assert restored.submit("r", [-1], wait=0.2)["state"] == "queued"
     assert not service.received
     restored.post("/v1/plants/acme/resume")
     assert {restored.case(case, wait=30)["state"] for case in before} == {"terminal"}
+
+
+def test_no_token_of_a_backup_works_after_a_restore_unless_they_are_kept(conf, start_node, tmp_path):
+    node = start_node(conf(routes={"r": ECHO}))
+    earlier, later = node.new_token("read"), node.new_token("read")
+    done(node.cli("tokens", "revoke", earlier))
+    done(node.cli("backup", tmp_path / "backup"))
+    done(node.cli("tokens", "revoke", later))
+    node.kill()
+
+    def answers(restored):
+        tokens = earlier, later, node.token, restored.new_token("read")
+        return [restored.request("GET", "/v1/plants", token=token).status for token in tokens]
+
+    assert "Revoked 1 token(s)" in done(cli("restore", tmp_path / "backup", "--data", tmp_path / "new"))
+    assert answers(start_node(node.conf, data=tmp_path / "new")) == [401, 401, 401, 200]
+    done(cli("restore", tmp_path / "backup", "--data", tmp_path / "kept", "--keep-tokens"))
+    assert answers(start_node(node.conf, data=tmp_path / "kept")) == [401, 200, 200, 200]
 
 
 @pytest.mark.parametrize(

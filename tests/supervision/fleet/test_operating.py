@@ -97,7 +97,9 @@ def test_the_log_stays_short_and_a_backup_restores_into_a_new_fleet(new_fleet, f
     restored = new_fleet(fleet.conf)
     b = restored.start("b")
     assert b.submit("file", 1, "alpha", key="one")["case_id"] == filed["case_id"]
-    assert [plant["paused"] for plant in b.request("GET", "/v1/plants", token=token).json] == [True]
+    assert [plant["paused"] for plant in b.get("/v1/plants")] == [True]
+    assert b.request("GET", "/v1/plants", token=token).status == 401
+    assert [record["state"] for record in b.get("/v1/tokens")] == ["revoked"]
     assert (b.data / "receipts/alpha/durable").read_text() == "1"
     assert b.get("/v1/audit")[-1]["action"] == "tokens create"
 
