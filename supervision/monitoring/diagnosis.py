@@ -114,7 +114,7 @@ def _plant_signs(plant: Json) -> Iterator[_Sign]:
     alerts = {(alert["kind"], alert["subject"]): alert for alert in plant["alerts"]}
     if plant["store_down"]:
         what = "the store cannot be written, so nothing is accepted or sent"
-        advice = "Free some disk space, and it recovers by itself. Or delete old cases"
+        advice = "Free some disk space, or raise store.map_bytes and reload if the disk has room. Or delete old cases"
         yield _Sign("store_down", "", what, advice, "prune --older-than 30d")
     if plant["paused"]:
         yield _Sign("paused", "", "paused", "To go on", f"plants resume {PLANTS}", counts.get("open", 0))

@@ -238,6 +238,7 @@ def test_a_full_map_refuses_work_until_it_is_raised_or_pruned(conf, start_node):
     accepted += fill(node)
     assert {node.case(case)["state"] for case in accepted} == {"terminal"}
     until(lambda: [alert for alert in node.get("/v1/alerts") if "map_bytes" in alert["message"]])
+    assert "store.map_bytes" in done(node.cli("status"))
     assert done(node.cli("prune", "--older-than", "0", "--json"))["cases"] >= len(accepted)
     until(lambda: is_well(node))
     assert node.submit("r", 1, wait=30)["state"] == "terminal"
