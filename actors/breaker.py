@@ -3,7 +3,7 @@
 import asyncio
 from collections import OrderedDict
 
-from attrs import define
+from attrs import Factory, define
 from thespian.actors import ActorAddress
 
 from .base import PlantActor
@@ -27,6 +27,7 @@ from .model.calls import (
     crashed,
     retryable,
 )
+from .model.endpoints import ByEndpoint
 from .model.policy import CALLS
 from .model.refusals import store_down
 from .model.throttle import Throttle
@@ -45,10 +46,20 @@ _VERDICTS: dict[Kind, Verdict] = {
 
 
 @define
+class _Gate:
+    """The circuit of the port, or of one of its endpoints."""
+
+    circuit: Circuit = Factory(Circuit)
+    no_repeats_until_ms: int = 0
+    """A call that has failed before may be what is wrong. If it fails as a probe, only such calls wait again."""
+
+
+@define
 class _Flight:
     """An attempt that is with the port."""
 
     attempt: Attempt
+    gate: _Gate
     epoch: int
     port: ActorAddress
     left_ms: int
@@ -57,6 +68,9 @@ class _Flight:
 class Breaker(PlantActor):
     """An attempt is turned away if the circuit is open. Otherwise it waits here, in order, until the port has a free
     place and its rate allows a call. Each answer then moves the circuit, tunes the rate, and lets the next attempt go.
+
+    If the port's host comes from data, each endpoint has a circuit of its own, in memory. The port's circuit then
+    opens only for an operator.
     """
 
     def _starting(self) -> None:
@@ -66,10 +80,9 @@ class Breaker(PlantActor):
         self._waiting: OrderedDict[int, Attempt] = OrderedDict()
         self._flying: dict[int, _Flight] = {}
         self._start_limits()
-        self._no_repeats_until_ms = 0
-        """A call that has failed before may be what is wrong. If it fails as a probe, only such calls wait again."""
-        self._circuit = stored_circuit(self._plant.store, self._spec, self._now_ms())
-        self._plant.circuits[self._port] = self._circuit
+        self._gate = _Gate(stored_circuit(self._plant.store, self._spec, self._now_ms()))
+        self._endpoint_gates: ByEndpoint[_Gate] = ByEndpoint()
+        self._plant.circuits[self._port] = self._gate.circuit
 
     def _start_limits(self) -> None:
         plant = self._plant
@@ -101,18 +114,28 @@ class Breaker(PlantActor):
         for call_id, flight in self._flying.items():
             self.send(flight.port, Abandon(call_id))
 
+    def _gate_of(self, attempt: Attempt) -> _Gate:
+        if attempt.endpoint is None or self._gate.circuit.phase != "closed":
+            return self._gate
+        gate = self._endpoint_gates.get(attempt.endpoint) or _Gate()
+        self._endpoint_gates[attempt.endpoint] = gate
+        return gate
+
     def _offer(self, attempt: Attempt) -> None:
-        if self._circuit.phase != "closed" and not self._may_probe(attempt):
+        if not self._may_pass(attempt):
             self._reject(attempt)
         elif not self._waiting and self._has_room():
             self._admit(attempt)
         else:
             self._waiting[attempt.id] = attempt
 
-    def _may_probe(self, attempt: Attempt) -> bool:
+    def _may_pass(self, attempt: Attempt) -> bool:
+        gate = self._gate_of(attempt)
+        if gate.circuit.phase == "closed":
+            return True
         now_ms = self._now_ms()
-        circuit = rules.at(self._circuit, self._spec.policy.breaker, now_ms)
-        if attempt.repeated and now_ms < self._no_repeats_until_ms:
+        circuit = rules.at(gate.circuit, self._spec.policy.breaker, now_ms)
+        if attempt.repeated and now_ms < gate.no_repeats_until_ms:
             return False
         return circuit.phase == "half_open" and not circuit.probing
 
@@ -156,7 +179,7 @@ class Breaker(PlantActor):
 
     def _release(self) -> None:
         while self._waiting:
-            if self._circuit.phase != "closed" and not self._may_probe(next(iter(self._waiting.values()))):
+            if not self._may_pass(next(iter(self._waiting.values()))):
                 self._reject(self._waiting.popitem(last=False)[1])
             elif self._has_room():
                 self._admit(self._waiting.popitem(last=False)[1])
@@ -176,26 +199,29 @@ class Breaker(PlantActor):
             if self._budget:
                 self._budget.count({CALLS: 1})
             now_ms = self._now_ms()
-            if self._circuit.phase != "closed":
-                self._become(rules.admit(self._circuit, self._spec.policy.breaker, now_ms)[0])
-            self._flying[attempt.id] = _Flight(attempt, self._circuit.epoch, port, now_ms)
+            gate = self._gate_of(attempt)
+            if gate.circuit.phase != "closed":
+                self._become(gate, rules.admit(gate.circuit, self._spec.policy.breaker, now_ms)[0])
+            self._flying[attempt.id] = _Flight(attempt, gate, gate.circuit.epoch, port, now_ms)
             self.send(port, attempt)
 
     def _reject(self, attempt: Attempt) -> None:
-        circuit = self._circuit
+        gate = self._gate_of(attempt)
+        circuit = gate.circuit
         if circuit.held:
             why = "an operator holds the breaker open"
             left_ms = self._spec.policy.breaker.open_ms
         else:
-            until_ms = max(circuit.until_ms, self._no_repeats_until_ms if attempt.repeated else 0)
-            why = "the breaker is open"
+            until_ms = max(circuit.until_ms, gate.no_repeats_until_ms if attempt.repeated else 0)
+            why = f"the breaker for {attempt.endpoint.origin} is open" if attempt.endpoint else "the breaker is open"
             left_ms = until_ms - self._now_ms()
         self._turn_away(attempt, BREAKER_OPEN, why, left_ms if left_ms > 0 else PROBE_WAIT_MS)
 
     def _turn_away(self, attempt: Attempt, code: str, why: str, retry_after_ms: int | None = None) -> None:
         self._plant.tally["rejections", self._port, code] += 1
         result = retryable(code, why, retry_after_ms=retry_after_ms, maybe_done=False)
-        self._tell(RUNNER, settled(attempt, self._port, result, self._circuit.phase, turned_away=True))
+        phase = self._gate_of(attempt).circuit.phase
+        self._tell(RUNNER, settled(attempt, self._port, result, phase, turned_away=True))
 
     def _settle(self, answer: Answer) -> None:
         flight = self._flying.pop(answer.id, None)
@@ -213,23 +239,25 @@ class Breaker(PlantActor):
                 tally["usage", port, unit] += amount
             if self._budget:
                 self._budget.count({unit: amount for unit, amount in result.usage.items() if unit != CALLS})
-        self._record(flight.epoch, self._verdict(flight, answer, now_ms), now_ms, result)
-        self._tell(RUNNER, settled(flight.attempt, port, result, self._circuit.phase))
+        self._record(flight, self._verdict(flight, answer, now_ms), now_ms, result)
+        self._tell(RUNNER, settled(flight.attempt, port, result, flight.gate.circuit.phase))
 
     def _verdict(self, flight: _Flight, answer: Answer, now_ms: int) -> Verdict:
-        attempt, result = flight.attempt, answer.result
+        attempt, gate, result = flight.attempt, flight.gate, answer.result
         verdict = "void" if answer.our_fault else _VERDICTS[result.kind]
         if verdict == "void":
             return verdict
         if verdict != "failure":
             self._throttle.accepted(now_ms)
             return verdict
-        is_probe = self._circuit.phase == "half_open" and flight.epoch == self._circuit.epoch
+        is_probe = gate.circuit.phase == "half_open" and flight.epoch == gate.circuit.epoch
         if is_probe and attempt.repeated:
-            self._no_repeats_until_ms = now_ms + self._spec.policy.breaker.open_ms
+            gate.no_repeats_until_ms = now_ms + self._spec.policy.breaker.open_ms
             return "void"
         if is_probe:
             return verdict
+        if attempt.endpoint:  # its 429 must not slow the calls to the others
+            return "void" if attempt.suspect else verdict
         is_full = result.status == TOO_MANY_REQUESTS and self._throttle.refused(
             now_ms, result.retry_after_ms, repeated=attempt.repeated
         )
@@ -239,20 +267,31 @@ class Breaker(PlantActor):
         self._waiting.pop(message.id, None)
         if flight := self._flying.pop(message.id, None):
             self.send(flight.port, message)
-            self._record(flight.epoch, "void", self._now_ms())
+            self._record(flight, "void", self._now_ms())
 
-    def _record(self, epoch: int, verdict: Verdict, now_ms: int, result: Result | None = None) -> None:
-        circuit = rules.record(self._circuit, epoch, verdict, self._spec.policy.breaker, now_ms)
-        if circuit is not self._circuit:
-            self._become(circuit, result)
+    def _record(self, flight: _Flight, verdict: Verdict, now_ms: int, result: Result | None = None) -> None:
+        gate = flight.gate
+        circuit = rules.record(gate.circuit, flight.epoch, verdict, self._spec.policy.breaker, now_ms)
+        if circuit is not gate.circuit:
+            self._become(gate, circuit, result)
         if self._waiting:
             self._release()
 
-    def _become(self, circuit: Circuit, cause: Result | None = None) -> None:
-        plant, before = self._plant, self._circuit
-        self._circuit = plant.circuits[self._port] = circuit
+    def _become(self, gate: _Gate, circuit: Circuit, cause: Result | None = None) -> None:
+        plant, before = self._plant, gate.circuit
+        gate.circuit = circuit
+        if gate is self._gate:
+            plant.circuits[self._port] = circuit
         if circuit.epoch == before.epoch or circuit.phase == "half_open" or plant.store.down:
             return
+        if gate is self._gate:
+            self._save(before, cause)
+        if circuit.phase == "closed":
+            gate.no_repeats_until_ms = 0
+            self._tell(RUNNER, Recovered(self._port))
+
+    def _save(self, before: Circuit, cause: Result | None) -> None:
+        plant, circuit = self._plant, self._gate.circuit
         records = plant.store.table("breakers")
         if circuit.phase == "open":
             records.put(self._port, [self._spec.fingerprint, circuit.until_ms, circuit.held])
@@ -261,12 +300,11 @@ class Breaker(PlantActor):
                 raise_alert(plant, BREAKER_OPEN, self._port, f"the breaker of port {self._port} is open ({why})")
         else:
             records.delete(self._port)
-            self._no_repeats_until_ms = 0
             clear_alert(plant, BREAKER_OPEN, self._port)
-            self._tell(RUNNER, Recovered(self._port))
 
     def _apply(self, event: Event) -> None:
-        self._become(rules.on(self._circuit, event, self._spec.policy.breaker, self._now_ms()))
+        self._endpoint_gates.clear()
+        self._become(self._gate, rules.on(self._gate.circuit, event, self._spec.policy.breaker, self._now_ms()))
         self._release()
 
     def _reconfigure(self) -> None:
@@ -278,7 +316,7 @@ class Breaker(PlantActor):
             self._start_limits()
             if not self._plant.store.down:
                 clear_alert(self._plant, OVER_BUDGET, self._port)
-            self._apply("held" if self._circuit.held else "reset")
+            self._apply("held" if self._gate.circuit.held else "reset")
 
     def _command(self, ask: Ask) -> None:
         if self._plant.store.down:

@@ -9,6 +9,7 @@ from attrs import define, frozen
 from thespian.actors import ActorAddress
 
 from .model.calls import Call, Result
+from .model.endpoints import Endpoint
 from .model.outcomes import Completed, Error, Exchange, Failed
 
 
@@ -22,6 +23,7 @@ class Attempt:
     """An earlier attempt of this call failed."""
     suspect: bool = False
     """It failed while the port answered others, so another failure says nothing about the service."""
+    endpoint: Endpoint | None = None
 
 
 @define

@@ -15,8 +15,10 @@ from .host.poison import PoisonDetector
 from .host.shared_rates import SharedRates
 from .host.time_slices import TimeSlices
 from .model.breaker_rules import Circuit
+from .model.calls import Call
 from .model.cases import Case
 from .model.clock import Clock
+from .model.endpoints import Endpoint
 from .model.outcomes import Exchange
 from .model.policy import DAY_MS, Limits, Policy, between
 from .model.secrets import Scrubber
@@ -61,6 +63,8 @@ class PortSpec:
     """Its `type`, and what its class tells of it."""
     fingerprint: str
     """Changes when any of the port's settings does."""
+    endpoint_of: Callable[[Call], Endpoint] | None = field(default=None, eq=False, repr=False)
+    """For a port whose host comes from data."""
 
 
 @frozen

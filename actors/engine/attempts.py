@@ -49,7 +49,7 @@ class Tried:
     began_ms: int
     settled: Settled
     alone: bool
-    """The port had answered another call since this one last failed."""
+    """The port, or this call's endpoint, had answered another call since this one last failed."""
 
     def reply(self, kind: type[R], run: Run, key: str | None = None) -> R:
         """As the journal keeps it."""
@@ -93,13 +93,14 @@ async def attempt(
         trace_state(exchange.origin.headers),
         not message.side_effect and run.is_shadowed(),
     )
+    endpoint = spec.endpoint_of(call) if spec.endpoint_of else None
     repeated = alone = suspect = False
     if retries and retries.failed_ms:
         repeated = True
-        alone = ports.answered_ms[spec.name] > retries.failed_ms
+        alone = ports.last_answered_ms(spec.name, endpoint) > retries.failed_ms
         suspect = alone or retries.lone_failures > 0
     began_ms = run.clock.wall_ms()
-    pending = ports.send(spec.name, Attempt(next(_attempt_ids), call, exchange, repeated, suspect))
+    pending = ports.send(spec.name, Attempt(next(_attempt_ids), call, exchange, repeated, suspect, endpoint))
     try:
         settled = await (run.guard(pending.settled, scope.timeouts) if scope.timeouts else pending.settled)
     except BaseException:

@@ -9,6 +9,7 @@ from attrs import define
 from ..envelopes import Abandon, Attempt, Settled, settled
 from ..model.calls import PORT_DOWN, crashed, retryable
 from ..model.clock import Clock
+from ..model.endpoints import ByEndpoint, Endpoint
 from ..model.outcomes import Completed
 from ..plant import PortSpec
 
@@ -31,6 +32,10 @@ class PortClient:
         self._turns: dict[tuple[str, int], asyncio.Semaphore] = {}
         self.answered_ms: defaultdict[str, int] = defaultdict(int)
         """For each port, when the latest of the calls that it has answered was sent."""
+        self._endpoints_answered_ms: defaultdict[str, ByEndpoint[int]] = defaultdict(ByEndpoint)
+
+    def last_answered_ms(self, port: str, endpoint: Endpoint | None) -> int:
+        return self._endpoints_answered_ms[port].get(endpoint, 0) if endpoint else self.answered_ms[port]
 
     def send(self, port: str, attempt: Attempt) -> Pending:
         pending = Pending(port, attempt, self._clock.now_ms(), self._loop.create_future())
@@ -53,8 +58,12 @@ class PortClient:
         pending.settled.set_result(message)
         outcome = message.outcome
         is_answer = isinstance(outcome, Completed) or outcome.error.kind == "non_retryable"
-        if is_answer and pending.sent_ms > self.answered_ms[pending.port]:
-            self.answered_ms[pending.port] = pending.sent_ms
+        endpoint = pending.attempt.endpoint
+        if is_answer and pending.sent_ms > self.last_answered_ms(pending.port, endpoint):
+            if endpoint:
+                self._endpoints_answered_ms[pending.port][endpoint] = pending.sent_ms
+            else:
+                self.answered_ms[pending.port] = pending.sent_ms
         return pending.port if type(outcome) is Completed else None
 
     def exited(self, actor: str) -> None:

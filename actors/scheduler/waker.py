@@ -89,7 +89,9 @@ class Waker:
     def port_worked(self, port: str) -> None:
         if port in self._missed_ports:
             self._missed_ports.discard(port)
-            self.wake(waits.topic("outage", port))
+            spec = self._plant.conf.ports.get(port)
+            if not (spec and spec.endpoint_of):  # one endpoint's answer says nothing about another's outage
+                self.wake(waits.topic("outage", port))
             self._start(self._each(lambda after: self._plant.store.queue.stopped_by(port, after), self._redrive))
 
     def reconfigured(self) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Literal
 
 from attrs import Factory, field, frozen
@@ -10,11 +11,13 @@ from standardwebhooks import Webhook
 
 from recloser.actors.expressions.expression import SuccessTest
 from recloser.actors.model.calls import Call
+from recloser.actors.model.endpoints import Endpoint
 from recloser.actors.model.errors import Invalid
 from recloser.actors.model.outcomes import StepError
 
 from .allowed_hosts import AllowedHosts
 from .connection import ConnectionSettings
+from .endpoints import endpoint_of
 from .oauth2 import OAuth2Settings
 from .replies import Meaning
 from .requests import ENCODINGS, IN_HEADER, IN_URL, Template, body_writer, takes_host_from_data
@@ -92,6 +95,9 @@ class HttpSettings(ConnectionSettings):
     @property
     def all_headers(self) -> dict[str, str]:
         return self.headers_over({"content-type": ENCODINGS[self.encode or "json"]} if self.has_body else {})
+
+    def endpoint_finder(self) -> Callable[[Call], Endpoint] | None:
+        return partial(endpoint_of, self.url) if takes_host_from_data(self.url) else None
 
     def body_writer(self) -> Callable[[Call], bytes] | None:
         if not self.has_body:

@@ -2,9 +2,8 @@ ports:
   customer:
     type: http
     url: "{params.url}"
-    allow_hosts: ["${NODE_ADDRESS}"]      # in earnest: [hooks.acme.example, "*.globex.example"]
+    allow_hosts: ["${NODE_ADDRESS}"]      # in production: [hooks.acme.example, "*.globex.example"]
     sign: "${DELIVERY_SECRET}"
     side_effect: true
     statuses: {410: fail}                 # the customer has closed its endpoint
     shared_rate_per_s: 50
-    breaker: {consecutive_failures: 100000, window: 100000}   # one customer's outage must not hold up the others
