@@ -32,6 +32,8 @@ LONGEST_WAIT_S = 25
 """Less than most proxies allow a request."""
 BATCH_ITEMS = 1000
 BATCH_BYTES = 8 << 20
+GROUP_CASES = 250
+"""How many cases of a batch have their results fetched together."""
 _TRANSIENT = (429, 502, 503, 504)
 
 
@@ -52,6 +54,15 @@ Conversation = Generator[HttpRequest | float, Any, T]
 """It is sent an `HttpReply` for a request, or the exception that came instead. A number is a pause in seconds."""
 CaseView = dict[str, Any]
 """A case as the API shows it."""
+
+
+class CaseGroup:
+    """Cases that were submitted together. Whoever asks for one's result is likely to ask for the others'."""
+
+    def __init__(self) -> None:
+        self.unfetched: list[str] = []
+        self.fetched: dict[str, CaseView] = {}
+        """Only endings that nothing can change. Each is handed out once, so a caller may modify its result."""
 
 
 class Api:
@@ -78,6 +89,8 @@ class Api:
         query: Mapping[str, object],
         body: Any = None,
         headers: Mapping[str, str] | None = None,
+        *,
+        retry: bool = True,
     ) -> Conversation[Any]:
         """The reply's JSON. It is sent again while the node is away or full, so it must be safe to repeat."""
         quoted = "/".join(quote(part, safe="", errors="replace") for part in path)
@@ -90,7 +103,7 @@ class Api:
             value, error = self._read(reply)
             if error is None:
                 return value
-            pause_s = next(pauses, None) if _is_transient(reply) else None
+            pause_s = next(pauses, None) if retry and _is_transient(reply) else None
             if pause_s is None:
                 raise error
             asked = reply.retry_after if isinstance(reply, HttpReply) else None
@@ -133,11 +146,18 @@ class Api:
         case: CaseView = found["cases"][0]
         return case
 
-    def result(self, case_id: str, timeout_s: float | None) -> Conversation[Any]:
+    def result(self, case_id: str, timeout_s: float | None, group: CaseGroup | None = None) -> Conversation[Any]:
+        if group:
+            if fetched := group.fetched.pop(case_id, None):
+                return _result_of(fetched)
+            with suppress(ValueError):
+                group.unfetched.remove(case_id)
         end_s = math.inf if timeout_s is None else time.monotonic() + timeout_s
         while True:
             case = yield from self.view(case_id, max(0, min(end_s - time.monotonic(), LONGEST_WAIT_S)))
             if case["finished_at"]:
+                if group:
+                    yield from self._fetch_ahead(group)
                 return _result_of(case)
             if time.monotonic() >= end_s:
                 raise CaseUnfinished(case)
@@ -162,6 +182,22 @@ class Api:
         except RequestRefused as refused:  # an earlier try may have done it, and lost its reply
             if refused.code != "already_final" or (yield from self.view(case_id))["state"] != "cancelled":
                 raise
+
+    def _fetch_ahead(self, group: CaseGroup) -> Conversation[None]:
+        """It waits for none of them. If it fails, each case is asked for by itself, and gets its own error."""
+        case_ids, group.unfetched = group.unfetched, []
+        if not case_ids:
+            return
+        path = self._of_plant("cases", "lookup")
+        try:
+            found = yield from self.request("POST", path, {}, encode({"case_ids": case_ids}), retry=False)
+        except ClientError:
+            return
+        for case in found["cases"]:
+            if not case["finished_at"]:
+                group.unfetched.append(case["case_id"])
+            elif _is_lasting(case):
+                group.fetched[case["case_id"]] = case
 
     def _one_batch(self, route: str, items: list[bytes], key: str) -> Conversation[list[CaseView]]:
         """The whole is sent again if the queue was too full for some. The others are then duplicates."""
@@ -249,8 +285,13 @@ def _case_or_refusal(result: CaseView) -> CaseView | RequestRefused:
 
 
 def _conflict(case: CaseView) -> RequestRefused:
-    why = f"case {case['case_id']} has this key and another body, which stands"
+    why = f"case {case['case_id']} already has this key, with another body, so this one was not run"
     return RequestRefused({"status": 409, "code": "key_conflict", "detail": why, "case_id": case["case_id"]})
+
+
+def _is_lasting(case: CaseView) -> bool:
+    """Whether the view has the case's whole ending, and no redrive can give it another."""
+    return case["outcome"] == "completed" and not case["shadowed"] and not case.get("body_omitted")
 
 
 def _result_of(case: CaseView) -> Any:
@@ -264,8 +305,17 @@ def _result_of(case: CaseView) -> Any:
     return case["body"]
 
 
-def handles(results: Sequence[CaseView | RequestRefused], handle: Callable[[CaseView], T]) -> list[T]:
-    found = [one if isinstance(one, RequestRefused) else handle(one) for one in results]
+def handles(results: Sequence[CaseView | RequestRefused], handle: Callable[[CaseView, CaseGroup], T]) -> list[T]:
+    found: list[T | RequestRefused] = []
+    group = CaseGroup()
+    for result in results:
+        if isinstance(result, RequestRefused):
+            found.append(result)
+            continue
+        if len(group.unfetched) == GROUP_CASES:
+            group = CaseGroup()
+        group.unfetched.append(result["case_id"])
+        found.append(handle(result, group))
     cases = [one for one in found if not isinstance(one, RequestRefused)]
     if len(cases) < len(found):
         raise BatchRefused(found)

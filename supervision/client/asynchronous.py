@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from . import tls
-from .api import REPLY_TIMEOUT_S, Api, CaseView, Conversation, HttpReply, HttpRequest, handles
+from .api import REPLY_TIMEOUT_S, Api, CaseGroup, CaseView, Conversation, HttpReply, HttpRequest, handles
 
 if TYPE_CHECKING:
     import aiohttp
@@ -94,13 +94,14 @@ class AsyncClient:
 
 
 class AsyncCase:
-    def __init__(self, client: AsyncClient, known: CaseView) -> None:
+    def __init__(self, client: AsyncClient, known: CaseView, group: CaseGroup | None = None) -> None:
         self._client = client
+        self._group = group
         self.id: str = known["case_id"]
         self.duplicate: bool = known.get("duplicate", False)
 
     async def result(self, timeout: float | None = None) -> Any:
-        return await self._client.carry_out(self._client.api.result(self.id, timeout))
+        return await self._client.carry_out(self._client.api.result(self.id, timeout, self._group))
 
     async def view(self) -> CaseView:
         return await self._client.carry_out(self._client.api.view(self.id))

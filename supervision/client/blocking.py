@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Self, TypeVar, cast
 
 from . import tls
-from .api import REPLY_TIMEOUT_S, Api, CaseView, Conversation, HttpReply, HttpRequest, handles
+from .api import REPLY_TIMEOUT_S, Api, CaseGroup, CaseView, Conversation, HttpReply, HttpRequest, handles
 
 T = TypeVar("T")
 
@@ -117,13 +117,14 @@ class Client:
 
 
 class CaseHandle:
-    def __init__(self, client: Client, known: CaseView) -> None:
+    def __init__(self, client: Client, known: CaseView, group: CaseGroup | None = None) -> None:
         self._client = client
+        self._group = group
         self.id: str = known["case_id"]
         self.duplicate: bool = known.get("duplicate", False)
 
     def result(self, timeout: float | None = None) -> Any:
-        return self._client.carry_out(self._client.api.result(self.id, timeout))
+        return self._client.carry_out(self._client.api.result(self.id, timeout, self._group))
 
     def view(self) -> CaseView:
         return self._client.carry_out(self._client.api.view(self.id))

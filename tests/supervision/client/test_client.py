@@ -97,6 +97,57 @@ def test_a_batch_goes_through_a_queue_that_is_too_short_for_it(node):
     assert [isinstance(one, RequestRefused) for one in refused.value.results] == [False, True]
 
 
+def counting(client):
+    """The requests that the client sends from now on."""
+    sent = []
+    send = client._send
+
+    def counted(request):
+        sent.append(request)
+        return send(request)
+
+    client._send = counted
+    return sent
+
+
+def test_a_batchs_results_are_fetched_together(client, node):
+    cases = client.submit_batch("echo", range(40), key="k")
+    for case in cases:
+        client.case(case.id).result()
+    sent = counting(client)
+    assert [case.result() for case in cases] == list(range(40))
+    assert len(sent) == 2
+
+    async def collect():
+        async with AsyncClient(node.url, node.token, plant="acme") as other:
+            cases = await other.submit_batch("echo", range(40), key="k")
+            sent = counting(other)
+            return [await case.result() for case in cases], len(sent)
+
+    assert asyncio.run(collect()) == (list(range(40)), 2)
+
+
+def test_a_case_of_a_batch_gives_its_new_result_after_a_redrive(client, node, service):
+    service.on("/pay", lambda got: 422 if got.json == 2 else "paid")
+    first, second = client.submit_batch("pay", [1, 2])
+    with pytest.raises(CaseFailed):
+        client.case(second.id).result()
+    assert first.result() == "paid"
+    service.on("/pay", "paid late")
+    client.carry_out(client.api.request("POST", ("plants", "acme", "cases", second.id, "redrive"), {}, b"{}"))
+    assert second.result() == "paid late"
+
+
+def test_a_result_does_not_wait_for_the_rest_of_its_batch(client):
+    first, second = client.submit_batch("approve", [{"id": 1}, {"id": 2}])
+    first.signal("ok", "one")
+    assert first.result()[2] == "one"
+    with pytest.raises(CaseUnfinished):
+        second.result(timeout=0)
+    second.signal("ok", "two")
+    assert second.result()[2] == "two"
+
+
 def test_a_node_that_stays_away_is_named():
     with pytest.raises(NodeUnreachable, match=r"127\.0\.0\.1:1"):
         Client("http://127.0.0.1:1", "token", plant="acme", retry_for=0.2).submit("echo")
