@@ -42,8 +42,15 @@ class InputItem:
     followed: bool = True
 
     @property
+    def is_conflict(self) -> bool:
+        """The item was not run. Its `case` is that of an earlier item with the same key."""
+        return bool(self.case and self.case["conflict"])
+
+    @property
     def is_open(self) -> bool:
-        return self.followed and bool(self.case) and self.case["state"] not in FINAL and not self.case["parked"]
+        if not self.followed or not self.case or self.is_conflict:
+            return False
+        return self.case["state"] not in FINAL and not self.case["parked"]
 
     def refuse(self, code: str, detail: str, line: int = 1) -> None:
         self.problem = {"status": 400, "code": code, "detail": detail}
@@ -187,7 +194,7 @@ def _refresh(client: NodeClient, rows: list[InputItem], wait_s: float) -> None:
 
 
 def report(rows: list[InputItem], as_json: bool, footer: str | None, *, waited: bool) -> None:
-    """Prints the results, and exits with 2 if an item was bad, or with 1 if some work failed or is not done."""
+    """Prints the results, and exits with 2 if an item was not run, or with 1 if some work failed or is not done."""
     cases = [row.case for row in rows if row.case]
     if as_json:
         for case in cases:
@@ -204,18 +211,23 @@ def report(rows: list[InputItem], as_json: bool, footer: str | None, *, waited: 
     for row in rows:
         if row.problem:
             click.echo(printable(f"{row.file}:{row.line}: refused: {row.problem['detail']}"), err=True)
-    unfinished = sum(case["state"] not in FINAL for case in cases) if waited else 0
+        elif row.is_conflict:
+            why = f"case {row.case['case_id']} already has its key, with other content"
+            click.echo(printable(f"{row.file}:{row.line}: not run: {why}"), err=True)
+    unfinished = sum(case["state"] not in FINAL and not case["conflict"] for case in cases) if waited else 0
     if unfinished:
-        click.echo(f"{unfinished} case(s) are not finished. They stay on disk, and go on when a node runs.", err=True)
-    if any(row.problem and row.problem["status"] < 429 for row in rows):
+        click.echo(f"{unfinished} case(s) are not finished. They stay on disk, and go on while a node is up.", err=True)
+    if any(row.is_conflict or (row.problem and row.problem["status"] < 429) for row in rows):
         sys.exit(2)
     if unfinished or len(cases) < len(rows) or any(case["state"] in FINAL - {"terminal"} for case in cases):
         sys.exit(1)
 
 
 def _result(case: Any) -> str:
+    if case["conflict"]:
+        return "conflict"
     if case["duplicate"] and case["state"] == "terminal":
-        return "conflict" if case["conflict"] else "duplicate"
+        return "duplicate"
     if case["state"] != "terminal":
         return "parked" if case["parked"] else str(case["state"])
     return str(case["decision"] or case["outcome"])
@@ -225,9 +237,11 @@ def _cells(row: InputItem) -> list[object]:
     case = row.case
     why = case["reason"]
     summary = case["summary"] or case["waiting"] or (case["error"] or {}).get("message")
-    if case["duplicate"] and case["state"] == "terminal":
+    if row.is_conflict:
+        why = "not run"
+        summary = "Its key was used before with other content."
+    elif case["duplicate"] and case["state"] == "terminal":
         why = f"was {case['decision'] or case['outcome'] or case['reason']}"
-        summary = "Its key is taken by other content, which stands." if case["conflict"] else summary
     elif case["state"] == "terminal" and not summary and not case["decision"]:
         summary = encode(case["body"]).decode()[:200]
     marks = [*case["degraded"], *(["shadow"] if case["shadowed"] else [])]

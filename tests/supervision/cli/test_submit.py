@@ -83,6 +83,15 @@ def test_on_a_route_with_a_key_a_mended_file_adds_only_the_mended_item(run, serv
     assert sorted(request.json["n"] for request in service.received) == [1, 2, 3]
 
 
+@pytest.mark.parametrize("steps", [ROUTE, [{"wait": "go"}]], ids=["ended", "waiting"])
+def test_an_item_whose_key_has_other_content_is_reported_as_not_run(run, service, conf, steps):
+    conf({"echo": service.entry("/echo")}, {"pass": {"intake": {"key": "body.n"}, "steps": steps}})
+    done = run('{"n": 1}\n{"n": 1, "more": 2}', "--plant", "acme", "--timeout", 1)
+    assert done.returncode == 2
+    assert "1 conflict" in done.stdout
+    assert "items.json:2: not run: case " in done.stderr
+
+
 def test_a_case_still_waiting_at_the_timeout_is_reported_and_goes_on_at_the_next_start(
     run, service, folder, start_node, tmp_path
 ):
