@@ -135,7 +135,7 @@ class Endings:
             raise_alert(plant, "outage", ",".join(ending.outage), message, case.id, redrivable=redrivable)
             return
         port = f" at port {ending.error['port']}" if ending.error["port"] else ""
-        message = f"a case of route {case.route} failed{port}: {ending.reason}: {ending.error['message']}"
+        message = f"a case of route {case.route} failed{port}: {ending.reason}: {ending.error['message']}".rstrip(": ")
         raise_alert(
             plant, "case_failed", f"{case.route} {ending.reason}"[:100], message, case.id, redrivable=redrivable
         )
