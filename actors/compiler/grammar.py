@@ -81,6 +81,6 @@ def _kind(node: Node, parts: dict[str, Node]) -> str:
         if get_close_matches(stray, _BESIDE_A_STEP):
             raise parts[stray].refuse(unknown("key", stray, _BESIDE_A_STEP))
         raise parts[stray].refuse(
-            f"`{stray}` stands beside `{kind}`; indent it under `{kind}`, or start a new step with `- `"
+            f"`{stray}` is at the same level as `{kind}`; indent it under `{kind}`, or start a new step with `- `"
         )
     return kind

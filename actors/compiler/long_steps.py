@@ -65,6 +65,6 @@ def build_saga(node: Node) -> Built:
 
 def build_undoable(step: Step, outline: Outline, node: Node) -> Built:
     if not node.in_saga:
-        raise node.refuse("`undo` stands outside a saga; put the steps under `saga: {steps: ...}`, in this file")
+        raise node.refuse("`undo` is outside a saga; put the steps under `saga: {steps: ...}`, in this file")
     undo, drawn = branch(evolve(outside_on_miss(node), in_saga=False, in_catch=False, is_last=True), "undo")
     return Undoable(step, undo), Outline(outline.text, [outline, drawn], "undo")

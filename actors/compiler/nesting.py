@@ -42,7 +42,7 @@ def outside_on_miss(node: Node) -> Node:
 def not_in_miss(node: Node, what: str) -> ConfError:
     way = f" (reached by {' -> '.join(node.callers)})" if len(node.callers) > 1 else ""
     why = "cases that miss together share one run of it; move the step after the `cache`"
-    return node.refuse(f"{what} cannot stand in `on_miss`{way}: {why}")
+    return node.refuse(f"{what} cannot be used in `on_miss`{way}: {why}")
 
 
 def _items(node: Node) -> list[Node]:

@@ -40,7 +40,7 @@ def refusal(case: Case, *, force: bool = False, rest: bool = False, by_parent: b
         ways = "redrive the `rest` to try only the other branches that failed, or force it to try them all"
         return Refusal("conflict", "compensated", f"{why}; {ways}")
     if case.ending.outlook == "compensated" and not force:
-        return Refusal("conflict", "compensated", f"{why}; force the redrive to try the failed step again all the same")
+        return Refusal("conflict", "compensated", f"{why}; force the redrive to try the failed step again anyway")
     return None
 
 

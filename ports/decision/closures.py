@@ -69,4 +69,4 @@ def _with_fact(exchange: Exchange, card: Json) -> Exchange:
 def confirm(exchange: Exchange) -> Outcome:
     if replies.if_fit(replies.stored, exchange.vars["receipt"]):
         return completed(exchange)
-    return withhold(exchange, "memory_down", "The closure stands, but memory has not stored the fact.", "memory")
+    return withhold(exchange, "memory_down", "The closure is recorded, but memory has not stored the fact.", "memory")

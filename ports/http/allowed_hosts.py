@@ -59,7 +59,7 @@ def _entry(text: str) -> _Entry:
     url = Url(f"https://{name}")
     host = url.host_str or ""
     if star and "." not in (url.domain or "").strip("."):
-        raise ValueError(f"`{text}` is too wide; `*.` stands before a domain such as example.com")
+        raise ValueError(f"`{text}` is too wide; `*.` goes before a domain such as example.com")
     takes_http = scheme == "http" or (scheme is None and _is_loopback(host))
     return _Entry(host, bool(star), int(port) if port else None, takes_http)
 

@@ -48,7 +48,7 @@ class Template:
             piece = _as_text(value)
             escaped = None if value is None or isinstance(value, dict | list) else escape(piece, text)
             if escaped is None:
-                raise StepError(code, f"{expression.text} gave {piece[:50]!r}, which cannot stand in {place}")
+                raise StepError(code, f"{expression.text} gave {piece[:50]!r}, which cannot be used in {place}")
             text += escaped + literal
         return text
 

@@ -30,7 +30,7 @@ def cli() -> None:
     \b
     Examples:
       recloser run                  run the shipped samples
-      recloser status               what is wrong, and the command that mends it
+      recloser status               what is wrong, and the command that fixes it
       recloser cases show ID        why a case is where it is
       recloser drill                what a route does when each of its ports is down
 

@@ -19,7 +19,7 @@ _CONF = "recloser.conf"
 
 
 def first_application(*folders: Path | None) -> "Application":
-    """It reads only the registry's `application`, so that a command can mend a conf that does not load."""
+    """It reads only the registry's `application`, so that a command can fix a conf that does not load."""
     from recloser.actors.application import Application
     from recloser.actors.settings import plugins
     from recloser.actors.settings.conf_errors import ConfError

@@ -33,7 +33,7 @@ def print_case(options: Common, case: Any) -> None:
         click.echo("\n".join(_body_lines(case, case["bodies"])))
     if case["redrivable"] and not case["shadowed"]:
         command = options.spelled(f"recloser cases redrive {case_id}")
-        click.echo(f"\nOnce the cause is mended: {click.style(command, 'cyan')}")
+        click.echo(f"\nOnce the cause is fixed: {click.style(command, 'cyan')}")
     if case["unsettled"] and case["waiting"]:
         command = options.spelled(f"recloser cases resolve {case_id} --as sent|refused")
         click.echo(f"\nIf its receiver tells you what became of the side effect: {click.style(command, 'cyan')}")

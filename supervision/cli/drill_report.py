@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def print_report(route: str, scenarios: list["Scenario"]) -> None:
     click.echo(f"Route {route}, {len(scenarios[0].trials)} input(s). Each outage lists the cases that it touches.\n")
-    headings = "down", "cases", "result", "reason", "marks", "once mended"
+    headings = "down", "cases", "result", "reason", "marks", "after recovery"
     print_table(headings, [row for scenario in scenarios for row in _rows(scenario, scenarios[0])])
     click.echo()
     for scenario in scenarios:

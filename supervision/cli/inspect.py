@@ -23,7 +23,7 @@ NAMED_PLANTS = 3
 @plants_option
 @common(remote=True)
 def status(options: Common, watch: bool, plants: tuple[str, ...]) -> None:
-    """Show what is wrong and the command that mends it, then the busiest plants.
+    """Show what is wrong and the command that fixes it, then the busiest plants.
 
     \b
     Examples:

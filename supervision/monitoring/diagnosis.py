@@ -1,4 +1,4 @@
-"""What is wrong with a node, the gravest first, and the command that mends each thing."""
+"""What is wrong with a node, the gravest first, and the command that fixes each thing."""
 
 import re
 import shlex
@@ -34,8 +34,8 @@ _GRAVITY = (
     "backlog",
 )
 _FLEET_ADVICE = {
-    "database_down": "Start PostgreSQL, or mend the link to it. The node then resumes by itself. To see that it has",
-    "node_away": "Start that node, or mend its link. It rejoins by itself. To see where the plants are",
+    "database_down": "Start PostgreSQL, or fix the link to it. The node then resumes by itself. To see that it has",
+    "node_away": "Start that node, or fix its link. It rejoins by itself. To see where the plants are",
     "conf_differs": "Give every node the same conf, and reload each. To see which differ",
     "plant_awaited": "Start that node on its data folder, with --fleet. To see who has joined",
 }
@@ -157,7 +157,7 @@ def _alerted(plant: Json, alert: Json) -> _Sign:
         return _to_dismiss(alert)._replace(case_id=alert["case_id"])
     if kind == "case_failed":
         route, _, reason = subject.partition(" ") if " " in subject else ("", "", subject)
-        advice = "Dismiss it with `alerts --clear`, or once the cause is mended"
+        advice = "Dismiss it with `alerts --clear`, or once the cause is fixed"
         verb = "redrive"
         if reason == "http_402":
             advice = "The service declined a payment, or its credit is spent. A route can catch a decline. To see them"

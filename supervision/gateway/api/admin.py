@@ -20,7 +20,7 @@ from ..routing import ApiRequest, endpoint, json_reply
 
 @endpoint("GET", "/v1/status", "read", query=("plant",))
 async def status(request: ApiRequest) -> web.Response:
-    """What is wrong and the command that mends it, then the processes and the plants."""
+    """What is wrong and the command that fixes it, then the processes and the plants."""
     reports = await request.gateway.backend.reports(Overview(plants=await known_plants(request)), with_processes=True)
     found = diagnosis.status(*overview(reports), await node_alerts(request))
     return json_reply(found | {"ports": list(request.gateway.conf.registry.ports)})

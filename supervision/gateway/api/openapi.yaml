@@ -210,7 +210,7 @@ components:
       required: [duplicate, conflict]
       properties:
         duplicate: {type: boolean, description: "The key was known, and this is the case that it made."}
-        conflict: {type: boolean, description: "The key was known with other content, which stands."}
+        conflict: {type: boolean, description: "The key was used before with other content, so this item was not run."}
     Token:
       type: object
       required: [id, plants, scopes, state]

@@ -77,7 +77,7 @@ function Dialog({ action, onClose }) {
     </div>
     ${!isOver && html`${action.fields}
       <label>Reason, for the audit log <input name="why" required pattern=".*\\S.*" maxlength="500" autocomplete="off" /></label>
-      ${mayForce && html`<label class="check"><input type="checkbox" name="force" /> Force it all the same</label>`}`}
+      ${mayForce && html`<label class="check"><input type="checkbox" name="force" /> Force it anyway</label>`}`}
     <div class="buttons">
       ${!isOver && html`<button class="primary" disabled=${!targets || isBusy}>
         ${action.verb}${targets && ` (${counted(targets.length, action.noun)})`}

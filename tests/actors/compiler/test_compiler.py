@@ -118,7 +118,7 @@ def test_a_mistaken_step_is_refused_with_a_suggestion(step, message):
     ],
 )
 def test_on_miss_may_hold_no_side_effect_even_through_sub_routes(step):
-    assert "cannot stand in `on_miss`" in refusal([cache([step])])
+    assert "cannot be used in `on_miss`" in refusal([cache([step])])
     found = refusal([cache([{"route": "middle"}])], middle=[{"route": "inner"}], inner=[step])
     assert found.startswith("routes/inner.yaml")
     assert "reached by main -> middle -> inner" in found

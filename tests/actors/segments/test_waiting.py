@@ -67,7 +67,7 @@ def test_a_redrive_does_not_sleep_or_take_a_signal_again(stage):
         ({"set_body": "case.index"}, "only inside a split or a loop"),
         ({"set_body": 1, "undo": []}, "outside a saga"),
         ({"saga": {"steps": [{"undo": []}]}}, "beside the step"),
-        ({"cache": {"key": 1, "ttl_ms": 1, "on_miss": [wait()]}}, "cannot stand in `on_miss`"),
+        ({"cache": {"key": 1, "ttl_ms": 1, "on_miss": [wait()]}}, "cannot be used in `on_miss`"),
     ],
 )
 def test_a_mistake_is_refused_at_load(stage, step, says):
