@@ -2,8 +2,16 @@
 
 from recloser.testing import Rehearsal
 
+CODE = """
+from recloser import route
+
+@route
+async def order(ctx, body):
+    ctx.fail("declined")
+"""
+
 
 def test_the_alert_for_a_failure_with_no_message_ends_at_its_code(conf):
-    with Rehearsal(conf({}, {"pass": [{"fail": "declined"}]})) as rehearsal:
-        rehearsal.run("pass", {})
-        assert [alert["message"] for alert in rehearsal.ask("alerts")] == ["a case of route pass failed: declined"]
+    with Rehearsal(conf({}, files={"routes/code.py": CODE})) as rehearsal:
+        rehearsal.run("order", {})
+        assert [alert["message"] for alert in rehearsal.ask("alerts")] == ["a case of route order failed: declined"]
