@@ -108,7 +108,7 @@ def test_a_plant_is_replaced_held_and_removed(conf, service, start_node, tmp_pat
     conf({"api": service.entry("/api")}, ROUTES)
     node.post("/v1/reload")
     assert node.request("POST", "/v1/plants/globex/routes/echo", {}).status == 503
-    assert "unknown port `spare`" in recloser(node, "status").stdout
+    until(lambda: "unknown port `spare`" in recloser(node, "status").stdout)
     assert put(node, "globex", {}).status == 200
 
     node.post("/v1/plants/globex/pause")
