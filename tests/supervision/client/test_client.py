@@ -205,3 +205,13 @@ def test_the_manual_runs(conf, service, start_node):
     names = {"url": node.url, "token": node.token}
     exec(calls, names)
     assert names["parcel"] == {"for": "A-2"}
+
+
+def test_a_shadowed_case_of_a_batch_gives_its_live_result_after_a_redrive(node):
+    assert node.request("PUT", "/v1/plants/trial", {"mode": "shadow"}).status == 201
+    with Client(node.url, node.token, plant="trial") as client:
+        first, second = client.submit_batch("pay", [1, 2])
+        assert (client.case(second.id).result(), first.result()) == (2, 1)
+        assert node.request("PUT", "/v1/plants/trial", {}).status == 200
+        node.post(f"/v1/plants/trial/cases/{second.id}/redrive")
+        assert second.result() == {"paid": 2}
