@@ -7,7 +7,7 @@ is a plain value. The gateway sends a command again if its worker dies, so each 
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, Literal, TypeVar
 
-from attrs import asdict, field, frozen
+from attrs import field, frozen
 
 from .model.errors import Refusal, RefusalKind
 from .model.values import Json
@@ -24,7 +24,7 @@ class Command:
     operation: ClassVar[str]
 
     def fields(self) -> dict[str, Json]:
-        return asdict(self, recurse=False)
+        return {known.name: getattr(self, known.name) for known in self.__attrs_attrs__}
 
 
 @frozen

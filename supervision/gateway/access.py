@@ -161,4 +161,4 @@ def _caller_of(record: dict[str, Json]) -> Caller:
 
 
 def _hashed(token: str) -> bytes:
-    return hashlib.sha256(token.encode(errors="replace")).digest()
+    return hashlib.sha256(token.encode("utf-8", "replace")).digest()

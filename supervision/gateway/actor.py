@@ -68,6 +68,7 @@ class Gateway(LoopProcess):
         self.added_plants = AddedPlants(boot.clock)
         self.open(boot.folder.own(CONTROL, Committer(), CONTROL_MAP_BYTES, boot.clock))
         self.pager = Pager(self.control.store, boot.clock, lambda: self.conf.registry.alerts, self.spawn)
+        self._added_endpoints = endpoints_of(self.conf.application)
         self.replay_turn = asyncio.Lock()
         self.admission = Admission(self.loop)
         self.batch_turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(BATCHES_AT_ONCE))
@@ -90,6 +91,7 @@ class Gateway(LoopProcess):
         self.added_plants.add_to(self.conf)
 
     def reconfigure(self) -> None:
+        self._added_endpoints = endpoints_of(self.conf.application)
         self.added_plants.add_to(self.conf)
 
     async def before_serving(self) -> None:
@@ -187,15 +189,14 @@ class Gateway(LoopProcess):
 
     def _admit(self, request: web.BaseRequest, connection: Connection) -> tuple[ApiEndpoint, ApiRequest]:
         path, headers = request.rel_url.raw_path, request.headers
-        added = endpoints_of(self.conf.application)
-        endpoint, values = find(request.method, path, added)
+        endpoint, values = find(request.method, path, self._added_endpoints)
         if endpoint and endpoint.scope == "public":
             return endpoint, ApiRequest(self, connection, request, NOBODY, values)
         caller = self.access.caller(headers.get("authorization", ""))
         if connection.holder is not caller.name:
             self._server.assign(connection, caller.name)
         if endpoint is None:
-            raise no_endpoint(path, added)
+            raise no_endpoint(path, self._added_endpoints)
         caller.require(endpoint.scope, plant_id := values.get("plant"))
         if plant_id and not NAME.fullmatch(plant_id):
             raise Refusal("not_found", "unknown_plant", f"unknown plant {plant_id[:80]!r}: an id is {NAME_RULE}")

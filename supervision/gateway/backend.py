@@ -53,11 +53,10 @@ class Backend:
         """Asks again if the plant cannot be reached, for as long as `_try_once` says."""
         loop = self._process.loop
         fields = command.fields()
-        began_s = loop.time()
+        sent_s = began_s = loop.time()
         wait_s = fields.get("wait_s")
         unreachable_since_s = None
         while True:
-            sent_s = loop.time()
             reply, patience_s = await self._try_once(plant_id, command.operation, fields)
             if not patience_s:
                 return reply
@@ -66,8 +65,9 @@ class Backend:
             if self.closing or loop.time() - unreachable_since_s > patience_s:
                 return reply
             await asyncio.sleep(0.01)
+            sent_s = loop.time()
             if wait_s:
-                fields = fields | {"wait_s": max(0.001, began_s + wait_s - loop.time())}
+                fields = fields | {"wait_s": max(0.001, began_s + wait_s - sent_s)}
 
     async def _try_once(self, plant_id: str, operation: str, fields: dict[str, Json]) -> tuple[Reply, float]:
         """The reply, and for how many seconds it is worth asking again."""

@@ -89,12 +89,13 @@ class ApiRequest:
 
     async def read(self, most: int, head: bytes = b"") -> bytes:
         """`head` and the rest of the body, or as much as shows that they are longer than `most`."""
-        pieces = [head] if head else []
+        content = self.http.content
+        pieces = [head]
         size = len(head)
-        while size <= most and (piece := await self.piece()):
-            pieces.append(piece)
+        while size <= most and not content.is_eof():
+            pieces.append(piece := await self.piece())
             size += len(piece)
-        return b"".join(pieces)
+        return b"".join(pieces) + content.read_nowait()
 
     def check_encoding(self) -> None:
         if self.http.headers.get("content-encoding", "identity") != "identity":

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import attrs
 import msgpack
-from attrs import field, frozen
+from attrs import define, field, frozen
 
 from recloser.actors.commands import ReplyKind
 from recloser.actors.model.values import Json
@@ -31,9 +31,9 @@ def _crosses(kind: T) -> T:
 
 
 @_crosses
-@frozen
+@define
 class Request:
-    """A command, by its name and its fields."""
+    """A command, by its name and its fields. It and its response are not frozen, which would double their cost."""
 
     id: int
     plant_id: str
@@ -43,7 +43,7 @@ class Request:
 
 
 @_crosses
-@frozen
+@define
 class Response:
     id: int
     kind: ReplyKind

@@ -121,9 +121,9 @@ class ProcessActor(NewbornActor):
         """What was posted to this peer and not yet acknowledged is lost."""
 
     def post(self, peer: Endpoint, envelope: object) -> None:
-        if peer not in self._outboxes:
-            self._outboxes[peer] = thespian_internals.address_of(peer), Outbox()
-        self._outboxes[peer][1].envelopes.append(envelope)
+        if (known := self._outboxes.get(peer)) is None:
+            known = self._outboxes[peer] = thespian_internals.address_of(peer), Outbox()
+        known[1].envelopes.append(envelope)
 
     def forget(self, peer: Endpoint) -> None:
         self._outboxes.pop(peer, None)

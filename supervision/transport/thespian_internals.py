@@ -187,9 +187,15 @@ def address_of(endpoint: Endpoint) -> ActorAddress:
     return address
 
 
+class _FrameIntent(TransmitIntent):  # type: ignore[misc]
+    def identify(self) -> str:
+        """Thespian describes each message for a debug line that it drops, which takes longer than sending it."""
+        return "a frame"
+
+
 def transmit(actor: Actor, target: ActorAddress, message: object, done: Callable[[bool], None]) -> None:
     """As `actor.send`, and then tells `done` whether the peer acknowledged the message. The shared loop may call it."""
-    intent = TransmitIntent(target, message, lambda *_: done(True), lambda *_: done(False))
+    intent = _FrameIntent(target, message, lambda *_: done(True), lambda *_: done(False))
     transport = actor._myRef.transport
     transport.scheduleTransmit(None, intent)
     is_simple = getattr(intent, "stage", None) == transport._XMITStepWaitForAck

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 from aiohttp import web
 from attrs import define
@@ -51,11 +52,11 @@ class Target:
         gateway = self.request.gateway
         plant_id = self.request.path["plant"]
         try:
-            if turn := gateway.admission.enter(plant_id, len(items), bool(wait_s)):
+            if turn := gateway.admission.enter(plant_id, len(items), wait_s > 0):
                 await turn
             return await gateway.backend.ask(plant_id, command)
         finally:
-            gateway.admission.leave(plant_id, len(items), bool(wait_s))
+            gateway.admission.leave(plant_id, len(items), wait_s > 0)
 
 
 @endpoint(
@@ -99,20 +100,25 @@ def _target(request: ApiRequest, route: str) -> Target:
 def kept_headers(request: ApiRequest, plant: PlantConf) -> dict[str, str]:
     """What routes see as `headers`. One that is repeated is a list with commas, as HTTP has it."""
     kept: dict[str, str] = {}
-    for given, value in request.http.headers.items():
-        name = given.lower()
-        if not is_kept(name):
-            continue
-        data = value.encode(errors="backslashreplace")
-        try:
-            plant.scrubber.check(data)
-        except BadValue as error:
-            raise Refusal("invalid", error.code, f"the header `{name[:80]}` is {error}") from None
-        text = data.decode()
-        kept[name] = text if kept.get(name, text) == text else f"{kept[name]}, {text}"
+    headers = request.http.headers
+    for name in _kept_names(*headers):
+        for value in headers.getall(name):
+            data = value.encode("utf-8", "backslashreplace")
+            try:
+                plant.scrubber.check(data)
+            except BadValue as error:
+                raise Refusal("invalid", error.code, f"the header `{name[:80]}` is {error}") from None
+            text = data.decode()
+            kept[name] = text if kept.get(name, text) == text else f"{kept[name]}, {text}"
     if not 0 < len(kept.get("idempotency-key", "-")) <= MAX_KEY_LENGTH:
         raise Refusal("malformed", "bad_key", f"an Idempotency-Key has 1 to {MAX_KEY_LENGTH} characters")
     return kept
+
+
+@lru_cache(maxsize=16)
+def _kept_names(*given: str) -> list[str]:
+    """A client sends the same names with each request."""
+    return [name for name in dict.fromkeys(map(str.lower, given)) if is_kept(name)]
 
 
 async def _one(target: Target, data: bytes, case_id: str = "", *stream: Json) -> web.Response:
