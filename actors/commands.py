@@ -372,3 +372,35 @@ class ListNodeAlerts(GatewayCommand):
 @frozen
 class DismissNodeAlerts(GatewayCommand):
     kind: str | None
+
+
+@frozen
+class ControlCommand(Command):
+    """Goes to the node's first gateway from one of its others. See `supervision.gateway.first`."""
+
+
+@command("access_and_plants")
+@frozen
+class GetAccessAndPlants(ControlCommand):
+    pass
+
+
+@command("save_token")
+@frozen
+class SaveToken(ControlCommand):
+    record: dict[str, Json] = field(repr=False)
+
+
+@command("note_in_audit")
+@frozen
+class NoteInAudit(ControlCommand):
+    entry_id: str
+    entry: bytes
+    """As the store packs it, which keeps long numbers."""
+
+
+@command("audit")
+@frozen
+class ListAudit(ControlCommand):
+    plants: list[str] | None
+    limit: int

@@ -59,8 +59,9 @@ class Launcher:
         workers: int,
         tls: ssl.SSLContext | None = None,
         fleet: "Fleet | None" = None,
+        gateways: int = 1,
     ) -> None:
-        folder, self._lock = DataFolder.claim(data)
+        folder, self._lock = DataFolder.claim(data, workers)
         folder.belong_to(fleet.node if fleet else None)
         try:
             family = socket.AF_INET6 if ":" in listen[0] else socket.AF_INET
@@ -74,7 +75,10 @@ class Launcher:
         self.url = _url_of(listener, tls)
         member = fleet.join(folder, conf, self.url) if fleet else None
         clock = member.clock.as_clock() if member else folder.clock()
-        self._boot = Boot(conf, folder, clock, min(workers, folder.shards), listener, os.getpid(), tls, member)
+        if workers > folder.shards:
+            log.warning("the data folder has %d shards, so only that many workers run", folder.shards)
+            workers = folder.shards
+        self._boot = Boot(conf, folder, clock, workers, listener, os.getpid(), tls, member, gateways)
         self._restarts = Restarts()
         self._lifeline = Lifeline()
         self._last_reload = LastReload()

@@ -24,7 +24,8 @@ from recloser.ports.host import STOP_HOOK_S
 from .child_process import Child
 from .conf.last_reload import LastReload
 from .conf.loader import load
-from .gateway.actor import Gateway
+from .gateway.extra import ExtraGateway
+from .gateway.first import FirstGateway
 from .isolated.port_process import IsolatedPort
 from .monitoring import logs
 from .transport.frames import (
@@ -54,8 +55,8 @@ _STEADY = "steady"
 
 
 class NodeSupervisor(ProcessActor):
-    """Starts the gateway, the workers and isolated ports, and restarts one that exits or whose heartbeat stops. It
-    also tells the gateway where the workers are, and passes a reloaded conf to all of them."""
+    """Starts the gateways, the workers and isolated ports, and restarts one that exits or whose heartbeat stops. It
+    also tells the gateways where the others are, and passes a reloaded conf to all of them."""
 
     inherited: ClassVar[tuple[Boot, socket.socket, LastReload, int]]
     """From the launcher: the boot values, the line to it, its copy of the conf, and how often it has rebuilt."""
@@ -64,17 +65,20 @@ class NodeSupervisor(ProcessActor):
         self._boot, self._launcher, self._last_reload, self._rebuilds = self.inherited
         self._show_life()
         self._signals = _pipe_of_signals()
-        self._gateway = Child(GATEWAY, GATEWAY)
+        self._gateways = [
+            Child(f"{GATEWAY}-{index}" if index else GATEWAY, GATEWAY, index) for index in range(self._boot.gateways)
+        ]
         self._workers = [
             Child(f"worker-{index}", "worker", index, crashed=bool(self._rebuilds), crash_marker=CrashMarker())
             for index in range(self._boot.workers)
         ]
+        self._permanent = [*self._gateways, *self._workers]
         self._reloading: list[tuple[Endpoint, Response]] = []
         self._ports: dict[str, Child] = {}
         self._alerts: deque[Announce] = deque(maxlen=1000)
         self._drain_ms: int | None = None
         self.watched += [self._launcher.fileno(), self._signals]
-        for child in (self._gateway, *self._workers):
+        for child in self._permanent:
             self._start(child)
         if self._rebuilds:
             self._alert("node_rebuilt", "node", "the node supervisor died or hung, and the launcher rebuilt the node")
@@ -92,7 +96,7 @@ class NodeSupervisor(ProcessActor):
 
     @property
     def _children(self) -> list[Child]:
-        return [self._gateway, *self._workers, *self._ports.values()]
+        return [*self._permanent, *self._ports.values()]
 
     def woken(self, payload: object) -> None:
         if payload == _STEADY:
@@ -140,8 +144,8 @@ class NodeSupervisor(ProcessActor):
             self._tell(child, envelope) if envelope.gently and child.endpoint else child.kill()
 
     def _start(self, child: Child, **given: object) -> None:
-        gateway, worker = (fleet.gateway, fleet.worker) if (fleet := self._boot.fleet) else (Gateway, Worker)
-        actor = {GATEWAY: gateway, "worker": worker, "port": IsolatedPort}[child.kind]
+        gateway, worker = (fleet.gateway, fleet.worker) if (fleet := self._boot.fleet) else (FirstGateway, Worker)
+        actor = {GATEWAY: ExtraGateway if child.index else gateway, "worker": worker, "port": IsolatedPort}[child.kind]
         given |= {
             "boot": self._boot,
             "index": child.index,
@@ -181,6 +185,8 @@ class NodeSupervisor(ProcessActor):
             child = child.owner
         else:
             child.awaits_restart = True
+            if child.kind == GATEWAY:
+                self._boot.shared.connections[child.index] = 0
             self._send_roster()
             self._answer_reloads()
         orphans = [port for port in self._ports.values() if port.owner is child and child.awaits_restart]
@@ -208,13 +214,13 @@ class NodeSupervisor(ProcessActor):
 
     def _drain(self, within_ms: int) -> None:
         self._drain_ms = within_ms
-        for child in (*self._workers, self._gateway):
+        for child in reversed(self._permanent):
             self._tell(child, Drain(within_ms))
         self._go_on_draining()
 
     def _go_on_draining(self) -> None:
-        """The gateway goes last, by itself, once its roster is empty and it has answered those who wait."""
-        if not any(worker.pid for worker in self._workers) and self._gateway.endpoint is None:
+        """The gateways go last, by themselves, once the workers are gone and they have answered those who wait."""
+        if not any(worker.pid for worker in self._workers) and not any(gateway.endpoint for gateway in self._gateways):
             self.die()
 
     def _tell(self, child: Child, envelope: object) -> None:
@@ -222,11 +228,15 @@ class NodeSupervisor(ProcessActor):
             self.post(child.endpoint, envelope)
 
     def _send_roster(self) -> None:
-        self._tell(self._gateway, Roster([w.endpoint or w.restarts.state(False) for w in self._workers]))
+        def listed(children: list[Child]) -> list[Json]:
+            return [child.endpoint or child.restarts.state(False) for child in children]
+
+        for gateway in self._gateways:
+            self._tell(gateway, Roster(listed(self._workers), listed(self._gateways)))
 
     def _report(self) -> None:
         """The node supervisor's own heartbeat."""
-        ready = all(child.endpoint for child in (self._gateway, *self._workers))
+        ready = all(child.endpoint for child in self._permanent)
         with suppress(OSError):  # the launcher is behind with its reading
             self._launcher.send(b"1" if ready else b"0")
 
@@ -235,8 +245,8 @@ class NodeSupervisor(ProcessActor):
         self._pass_alerts()
 
     def _pass_alerts(self) -> None:
-        while self._alerts and self._gateway.endpoint:
-            self._tell(self._gateway, self._alerts.popleft())
+        while self._alerts and self._gateways[0].endpoint:
+            self._tell(self._gateways[0], self._alerts.popleft())
 
     def _answer(self, request: Request, peer: Endpoint) -> None:
         command = commands.unpack(request.operation, request.arguments)
@@ -261,7 +271,7 @@ class NodeSupervisor(ProcessActor):
 
     def _answer_reloads(self) -> None:
         """Once every process runs by the new conf. One that has died will start with it."""
-        if all(child.reloads == self._boot.reloads for child in (self._gateway, *self._workers) if child.pid):
+        if all(child.reloads == self._boot.reloads for child in self._permanent if child.pid):
             while self._reloading:
                 self.post(*self._reloading.pop(0))
 
@@ -275,16 +285,18 @@ class NodeSupervisor(ProcessActor):
 
         return [row("node", "node", os.getpid(), self._rebuilds, "running")] + [
             row(f"node/{c.name}", c.kind, c.pid, c.restarts.count, c.restarts.state(c.endpoint is not None))
-            for c in (self._gateway, *self._workers)
+            for c in self._permanent
         ]
 
     def _restart_by_name(self, name: str) -> Json:
-        child = next((child for child in (self._gateway, *self._workers) if child.name == name), None)
+        child = next((child for child in self._permanent if child.name == name), None)
         if child is None:
             raise Refusal("not_found", "unknown_path", f"the node has no process `{name}`; `tree` lists the paths")
         child.restarts.wanted = child.pid is not None
-        if child is not self._gateway:  # which is the one that asks, and leaves by itself once it has answered
-            self._tell(child, Drain(0)) if child.endpoint else child.kill()
+        if child.endpoint:
+            self._tell(child, Dismiss(name, gently=True) if child.kind == GATEWAY else Drain(0))
+        else:
+            child.kill()
         self._restart(child)
         return {}
 
@@ -302,7 +314,7 @@ class NodeSupervisor(ProcessActor):
             log.error("the conf could not be noted, so a rebuilt node would run by an earlier one: %s", error)
         self._boot = attrs.evolve(self._boot, conf=conf, reloads=self._boot.reloads + 1)
         logs.Formatter.scrubber = conf.scrubber
-        for child in (self._gateway, *self._workers):
+        for child in self._permanent:
             self._send_conf(child)
         return {"plants": len(conf.plants), "routes": len(conf.routes)}
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import math
 import os
 import shutil
 import tempfile
@@ -28,7 +29,7 @@ from .migration import migrate_file
 from .shard import Shard
 from .wal_file import WalFile
 
-SHARDS = 8
+FEWEST_SHARDS = 8
 CONTROL = "control"
 """The environment that holds tokens, the audit log and the node's own alerts."""
 MANIFEST = "backup.ndjson"
@@ -59,7 +60,7 @@ class DataFolder:
             )
 
     @classmethod
-    def claim(cls, path: Path) -> "tuple[DataFolder, int]":
+    def claim(cls, path: Path, workers: int = 1) -> "tuple[DataFolder, int]":
         """Makes the folder if need be, and locks it until the returned descriptor is closed or the process ends."""
         try:
             make_folder(path.resolve())
@@ -69,7 +70,7 @@ class DataFolder:
             if (path / MANIFEST).exists():
                 raise FolderError(f"{path} is a backup, or a restore that did not finish; use `recloser restore`")
             if not (path / "format.json").exists():
-                _lay_out(path)
+                _lay_out(path, workers)
             folder = cls(path)
         except (OSError, lmdb.Error) as error:
             why = getattr(error, "strerror", error)
@@ -234,10 +235,12 @@ def _file_of(folder: Path, shard: int | str) -> Path:
     return folder / "store" / f"{shard if isinstance(shard, str) else f'shard-{shard}'}.mdb"
 
 
-def _lay_out(path: Path) -> None:
+def _lay_out(path: Path, workers: int) -> None:
+    """Each of the workers gets as many shards as the others."""
+    shards = math.ceil(FEWEST_SHARDS / workers) * workers
     path.chmod(0o700)
     make_folder(path / "store")
-    for shard in (*range(SHARDS), CONTROL):
+    for shard in (*range(shards), CONTROL):
         file = _file_of(path, shard)
         if file.exists() and not file.stat().st_size:  # from a first start that was killed
             file.unlink()
@@ -245,7 +248,7 @@ def _lay_out(path: Path) -> None:
         made.file.env.sync(True)
         made.close()
     sync_folder(path / "store")
-    _stamp(path, SHARDS)
+    _stamp(path, shards)
 
 
 def _stamp(path: Path, shards: int) -> None:

@@ -25,17 +25,35 @@ if TYPE_CHECKING:
 
 _PEM_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
+WORKERS_PER_GATEWAY = 3
+"""A case costs its gateway about half of what it costs its worker, when its ports do next to nothing."""
+
+
+def _cores() -> int:
+    return linux.allowed_cores() or os.cpu_count() or 1
+
+
+def default_gateways(workers: int) -> int:
+    return max(1, workers // WORKERS_PER_GATEWAY)
+
+
 workers_option = click.option(
     "--workers",
     type=click.IntRange(1),
-    default=lambda: linux.allowed_cores() or os.cpu_count() or 1,
-    help="Worker processes, at most 8.  [default: one a core]",
+    default=_cores,
+    help="Worker processes, at most one for each of the data folder's shards.  [default: one a core]",
 )
 
 
 @contextmanager
 def launched(
-    options: Common, conf: "Conf", listen: tuple[str, int], workers: int, tls: Any = None, fleet: Any = None
+    options: Common,
+    conf: "Conf",
+    listen: tuple[str, int],
+    workers: int,
+    tls: Any = None,
+    fleet: Any = None,
+    gateways: int = 1,
 ) -> Iterator["Launcher"]:
     from recloser.ports.store.folder import FolderError
 
@@ -45,7 +63,7 @@ def launched(
         # Under the sample, that conf's cases would park, or go to the sample's ports.
         raise BadInput(f"{options.data} last ran with the conf in {last}; name a conf with --conf, or another --data")
     try:
-        launcher = Launcher(conf, options.data, listen, workers, tls, fleet)
+        launcher = Launcher(conf, options.data, listen, workers, tls, fleet, gateways)
     except (FolderError, LaunchError) as error:
         raise BadInput(str(error)) from None
     try:
@@ -121,6 +139,11 @@ def _is_loopback(host: str) -> bool:
 @click.command()
 @click.option("--listen", default="127.0.0.1:8420", show_default=True, metavar="HOST:PORT")
 @workers_option
+@click.option(
+    "--gateways",
+    type=click.IntRange(1),
+    help="Processes that serve the API. A fleet's node has one.  [default: one for every three workers]",
+)
 @click.option("--tls-cert", type=_PEM_FILE, help="Serve HTTPS with this certificate and its chain.")
 @click.option("--tls-key", type=_PEM_FILE, help="Its key, unless the same file holds that.")
 @click.option("--tls-client-ca", type=_PEM_FILE, help="Admit only clients with a certificate from these authorities.")
@@ -133,6 +156,7 @@ def serve(
     options: Common,
     listen: str,
     workers: int,
+    gateways: int | None,
     tls_cert: Path | None,
     tls_key: Path | None,
     tls_client_ca: Path | None,
@@ -153,6 +177,9 @@ def serve(
         raise BadInput(
             f"tokens would cross the network in the clear on {address[0]}; give --tls-cert or --behind-proxy"
         )
+    if fleet and gateways not in (None, 1):
+        raise BadInput("a fleet's node has one gateway; leave out --gateways, and start more nodes")
+    gateways = gateways or (1 if fleet else default_gateways(workers))
     try:
         context = tls_cert and tls.server_context(tls_cert, tls_key, tls_client_ca)
     except BadSetup as error:
@@ -161,7 +188,8 @@ def serve(
     logs.install()
     log = logging.getLogger("recloser")
     stop_asked = catch_stop_signals()
-    with launched(options, options.load_conf(holding=True), address, workers, context, joining) as launcher:
+    conf = options.load_conf(holding=True)
+    with launched(options, conf, address, workers, context, joining, gateways) as launcher:
         if tls_cert:
             with suppress(OSError):  # on a full disk, the last start's copy serves
                 write_durably(launcher.folder.path / tls.OWN_CERTIFICATE, tls.leaf_of(tls_cert))

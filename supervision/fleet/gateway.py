@@ -1,4 +1,4 @@
-"""A fleet's gateway. It keeps the node's row alive, answers the other nodes' gateways, and takes snapshots."""
+"""A fleet node's one gateway. It keeps the node's row alive, answers the other nodes' gateways, and takes snapshots."""
 
 import asyncio
 import logging
@@ -16,15 +16,14 @@ from recloser.actors.commands import (
     RestartProcess,
     StorePlant,
 )
-from recloser.actors.engine import alerts
 from recloser.actors.model.errors import Refusal
 from recloser.actors.model.store import Damaged
 from recloser.actors.model.values import Json, encode
 from recloser.actors.settings.conf_errors import unknown
 from recloser.ports.store.shard import Shard
 
-from ..gateway.actor import Gateway
 from ..gateway.backend import Reply
+from ..gateway.first import FirstGateway
 from . import snapshots
 from .backend import FleetBackend, database_down
 from .database import Database, DatabaseDown, Row
@@ -48,7 +47,7 @@ _STORE_PLANT = """
 """
 
 
-class FleetGateway(Gateway):
+class FleetGateway(FirstGateway):
     backend: FleetBackend
     access: FleetAccess
 
@@ -71,6 +70,7 @@ class FleetGateway(Gateway):
         self._troubles = {(a["kind"], a["subject"]): "" for a in stored if a["kind"] in _ALERT_KINDS}
 
     async def before_serving(self) -> None:
+        await super().before_serving()
         await self._beat()
         self.spawn(self._keep_beating())
         self.spawn(self._keep_logs_short())
@@ -99,10 +99,10 @@ class FleetGateway(Gateway):
         await self.access.refresh(self._beats, self._lease_s / 2)
         await self._read_added_plants()
 
-    def problem_of(self, refusal: Refusal) -> dict[str, Json]:
+    def problem_of(self, error: Exception) -> dict[str, Json]:
         """What this node does not know may have been made since it was cut off. A sender gives up on a 401 or a 404."""
-        is_unsure = refusal.code in _NOT_KNOWN and not self._directory.is_current
-        return (database_down() if is_unsure else refusal).problem
+        is_unsure = isinstance(error, Refusal) and error.code in _NOT_KNOWN and not self._directory.is_current
+        return super().problem_of(database_down() if is_unsure else error)
 
     async def _read_added_plants(self) -> None:
         known = self._settings_versions
@@ -196,9 +196,9 @@ class FleetGateway(Gateway):
             case NodeReport(query, fields, with_processes):
                 return await self.backend.own_report(commands.unpack(query, fields), with_processes=with_processes)
             case ListNodeAlerts():
-                return list(self.control.alerts.values())
+                return await self.control.node_alerts()
             case DismissNodeAlerts(kind):
-                return alerts.dismiss(self.control.alerts, kind)
+                return await self.control.dismiss_alerts(kind)
             case RestartProcess(name):
                 return await self.restart(name)
         raise Refusal("malformed", "invalid", f"`{command.operation}` needs a plant")

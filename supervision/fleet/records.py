@@ -1,24 +1,20 @@
 """What the gateways keep for the whole fleet: tokens and the audit log."""
 
-import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
-from recloser.actors.model.cases import new_id
 from recloser.actors.model.clock import Clock
 from recloser.actors.model.store import PlantStore
 from recloser.actors.model.values import Json
 from recloser.ports.store.packing import pack, unpack
 from recloser.ports.store.shard import Shard
 
-from ..gateway.access import Access
-from ..gateway.control import Control
+from ..gateway.access import StoredAccess
+from ..gateway.control import StoredControl
 from ..monitoring import audit
 from .backend import database_down
 from .database import Database, DatabaseDown
-
-log = logging.getLogger("recloser")
 
 _ANSWER_S = 5
 _SAVE_TOKEN = """
@@ -42,7 +38,7 @@ async def save_audit_entry(database: Database, entry_id: str, entry: dict[str, J
     await database.run(sql, [entry_id, entry.get("plant_id"), pack(entry)], _ANSWER_S)
 
 
-class FleetAccess(Access):
+class FleetAccess(StoredAccess):
     def __init__(
         self,
         data: Path,
@@ -51,7 +47,7 @@ class FleetAccess(Access):
         database: Database,
         until_others_know: Callable[[], Awaitable[None]],
     ) -> None:
-        super().__init__(data, store, clock)
+        super().__init__(data, store, clock, note_change=lambda: None)  # the node has no other gateway
         self._until_others_know = until_others_know
         self._database = database
         self._changes = 0
@@ -70,15 +66,14 @@ class FleetAccess(Access):
             self.merge(records)
 
 
-class FleetControl(Control):
+class FleetControl(StoredControl):
     def __init__(self, shard: Shard, clock: Clock, database: Database) -> None:
         super().__init__(shard, clock)
         self._database = database
 
-    async def audit(self, **entry: Json) -> None:
-        log.info("operator change", extra=entry)
+    async def note(self, entry_id: str, entry: dict[str, Json]) -> None:
         with suppress(DatabaseDown):
-            await save_audit_entry(self._database, new_id(), {"at_ms": self._clock.wall_ms(), **entry})
+            await save_audit_entry(self._database, entry_id, {"at_ms": self._clock.wall_ms(), **entry})
 
     async def audited(self, plants: list[str] | None, limit: int) -> list[Json]:
         try:

@@ -1,4 +1,4 @@
-"""The gateway process: it serves the HTTP API, checks tokens, and passes commands to the workers.
+"""The gateway processes: they serve the HTTP API, check tokens, and pass commands to the workers.
 
-It is the only part that knows HTTP statuses: see `problems`.
+This is the only part that knows HTTP statuses: see `problems`.
 """

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Literal
 
@@ -61,14 +61,22 @@ NOBODY = Caller("nobody", frozenset(), frozenset())
 class Access:
     """The node's tokens. Each is 256 random bits, so a plain hash is enough to keep it from a reader of the store."""
 
-    def __init__(self, data: Path, store: PlantStore, clock: Clock) -> None:
-        self._store = store
+    def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._records = {record["id"]: record for record in store.table("tokens").values()}
-        self._callers = {r["hash"]: _caller_of(r) for r in self._records.values() if not r["revoked_ms"]}
-        if admin := (data / "admin.token").read_text(encoding="utf-8-sig").strip():
-            self._callers[_hashed(admin)] = ADMIN
-        self._decoy_seed = _hashed(f"decoy {admin or secrets.token_hex()}")
+        self._records: dict[str, dict[str, Json]] = {}
+        self._callers: dict[bytes, Caller] = {}
+        self._decoy_seed = b""
+
+    def snapshot(self) -> Json:
+        """For another gateway to adopt. A token can be refused although its revocation could not be stored."""
+        admins = [hashed for hashed, caller in self._callers.items() if caller is ADMIN]
+        refused = [token_id for token_id, record in self._records.items() if record["hash"] not in self._callers]
+        return self._records, refused, admins, self._decoy_seed
+
+    def adopt(self, snapshot: Json) -> None:
+        self._records, refused, admins, self._decoy_seed = snapshot
+        valid = [self._records[token_id] for token_id in self._records.keys() - refused]
+        self._callers = {record["hash"]: _caller_of(record) for record in valid} | dict.fromkeys(admins, ADMIN)
 
     def decoy_key(self, name: str) -> bytes:
         """A key that no caller knows, and that stays the same for each name, across restarts too."""
@@ -97,7 +105,7 @@ class Access:
         token = f"rcl_{token_id}_{secrets.token_urlsafe(32)}"
         record = {
             "id": token_id,
-            "hash": (hashed := _hashed(token)),
+            "hash": _hashed(token),
             "name": name,
             "plants": None if plants is None else sorted(plants),
             "scopes": sorted(scopes),
@@ -105,21 +113,50 @@ class Access:
             "expires_ms": now_ms + life_ms if life_ms else 0,
             "revoked_ms": 0,
         }
-        await self._save(record)
-        self._callers[hashed] = _caller_of(record)
+        await self.save(record)
         return {"token": token, **self._shown(record)}
 
     async def revoke(self, token_id: str) -> dict[str, Json]:
-        """The token stops working at once, even if the store cannot yet record that."""
         if (record := self._records.get(token_id)) is None:
             raise Refusal("not_found", "unknown_token", "there is no token with this id; `tokens list` shows them")
-        self._callers.pop(record["hash"], None)
-        await self._save(revoked := record | {"revoked_ms": record["revoked_ms"] or self._clock.wall_ms()})
+        await self.save(revoked := record | {"revoked_ms": record["revoked_ms"] or self._clock.wall_ms()})
         return self._shown(revoked) | {"before": self._shown(record)["state"]}
 
-    async def _save(self, record: dict[str, Json]) -> None:
+    async def save(self, record: dict[str, Json]) -> None:
+        """Once it returns, the record is stored, and holds at every gateway."""
+        raise NotImplementedError
+
+    def _shown(self, record: dict[str, Json]) -> dict[str, Json]:
+        expired = 0 < record["expires_ms"] <= self._clock.wall_ms()
+        return {
+            **{key: record[key] for key in ("id", "name", "plants", "scopes")},
+            "state": "revoked" if record["revoked_ms"] else "expired" if expired else "active",
+            **{f"{event}_at": moment(record[f"{event}_ms"]) for event in ("created", "expires", "revoked")},
+        }
+
+
+class StoredAccess(Access):
+    """The first gateway's, which has the tokens in its store."""
+
+    def __init__(self, data: Path, store: PlantStore, clock: Clock, note_change: Callable[[], None]) -> None:
+        super().__init__(clock)
+        self._store = store
+        self._note_change = note_change
+        self.merge(list(store.table("tokens").values()))
+        if admin := (data / "admin.token").read_text(encoding="utf-8-sig").strip():
+            self._callers[_hashed(admin)] = ADMIN
+        self._decoy_seed = _hashed(f"decoy {admin or secrets.token_hex()}")
+
+    async def save(self, record: dict[str, Json]) -> None:
+        """A revoked token stops working at once, even if the store cannot yet record that."""
+        if record["revoked_ms"]:
+            self._callers.pop(record["hash"], None)
+            self._note_change()
+        elif record["id"] in self._records:  # it is sent again, and may have been revoked since
+            return
         await self.store(record)
-        self._records[record["id"]] = record
+        self.merge([record])
+        self._note_change()
 
     async def store(self, record: dict[str, Json]) -> None:
         try:
@@ -132,7 +169,7 @@ class Access:
         self._callers[_hashed(secret)] = NODE
 
     def merge(self, records: list[dict[str, Json]]) -> None:
-        """Takes in the fleet's tokens. A revocation is never undone."""
+        """A revocation is never undone."""
         for record in records:
             known = self._records.get(record["id"])
             if known is None or (record["revoked_ms"] and not known["revoked_ms"]):
@@ -140,14 +177,6 @@ class Access:
                 self._callers[record["hash"]] = _caller_of(record)
                 if record["revoked_ms"]:
                     del self._callers[record["hash"]]
-
-    def _shown(self, record: dict[str, Json]) -> dict[str, Json]:
-        expired = 0 < record["expires_ms"] <= self._clock.wall_ms()
-        return {
-            **{key: record[key] for key in ("id", "name", "plants", "scopes")},
-            "state": "revoked" if record["revoked_ms"] else "expired" if expired else "active",
-            **{f"{event}_at": moment(record[f"{event}_ms"]) for event in ("created", "expires", "revoked")},
-        }
 
 
 def _caller_of(record: dict[str, Json]) -> Caller:

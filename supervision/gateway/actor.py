@@ -1,27 +1,22 @@
-"""The gateway: the process that serves the HTTP API."""
+"""A gateway: a process that serves the HTTP API. See `first` and `extra` for its two kinds."""
 
 import asyncio
 import logging
 from collections import defaultdict
-from contextlib import suppress
 from typing import cast
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from recloser.actors.commands import AllAlerts, Command, RestartProcess, StorePlant
+from recloser.actors.commands import Command, RestartProcess
 from recloser.actors.model.errors import Refusal
 from recloser.actors.model.refusals import bad_input
-from recloser.actors.model.store import StoreDown
 from recloser.actors.model.values import BadValue, Json
-from recloser.ports.store.committer import Committer
-from recloser.ports.store.folder import CONTROL
-from recloser.ports.store.shard import Shard
 
 from ..conf.added_plants import AddedPlants
 from ..conf.sources import NAME, NAME_RULE
 from ..transport import thespian_internals
-from ..transport.frames import Announce, Drain, Response, Roster
+from ..transport.frames import Dismiss, Drain, Response, Roster
 from ..transport.process import LoopProcess
 from ..webhooks.senders import Senders
 from .access import NOBODY, Access
@@ -44,10 +39,9 @@ from .api import (
     webhooks,
 )
 from .api.application import endpoints_of
-from .backend import PATIENCE_S, Backend, Reply, alone
+from .backend import Backend, Reply, alone
 from .connections import Connection, Server
 from .control import Control
-from .pager import Pager
 from .routing import ApiEndpoint, ApiRequest, find, no_endpoint, problem_reply
 
 log = logging.getLogger("recloser")
@@ -57,62 +51,61 @@ HANDLERS = (
     console, openapi,
 )  # fmt: skip
 """Importing these fills the route table."""
-CONTROL_MAP_BYTES = 16 << 30
 BATCHES_AT_ONCE = 4
-"""For one plant. The rest wait unread, so that a flood of batches fills neither memory nor a worker's time."""
+"""For one plant at one gateway. The rest wait unread, so that a flood fills neither memory nor a worker's time."""
 
 
 class Gateway(LoopProcess):
+    access: Access
+    backend: Backend
+    control: Control
+    changes_known = -1
+    """The value of `Shared.changes` as of which it knows the tokens and the added plants."""
+
     async def start(self) -> None:
         boot = self.boot
+        shared = boot.shared
+        self._changes = shared.changes
         self.added_plants = AddedPlants(boot.clock)
-        self.open(boot.folder.own(CONTROL, Committer(), CONTROL_MAP_BYTES, boot.clock))
-        self.pager = Pager(self.control.store, boot.clock, lambda: self.conf.registry.alerts, self.spawn)
         self._added_endpoints = endpoints_of(self.conf.application)
         self.replay_turn = asyncio.Lock()
-        self.admission = Admission(self.loop)
+        self.admission = Admission(self.loop, shared)
         self.batch_turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(BATCHES_AT_ONCE))
-        self.senders = Senders(lambda: self.conf.registry.gateway.webhooks_per_s, self.loop.time)
-        self.plant_changes: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.senders = Senders(lambda: self.conf.registry.gateway.webhooks_per_s, self.loop.time, shared.paid_until_s)
         await self.before_serving()
-        self._server = Server(self._handle, lambda: self.conf.registry.gateway)
+        self._server = Server(self._handle, lambda: self.conf.registry.gateway, shared.connections, self.given["index"])
         self.spawn(self._server.sweep())
         handshake_s = self.conf.registry.gateway.stall_ms / 1000 if boot.tls else None
         await self.loop.create_server(
             self._server, sock=boot.listener, backlog=4096, ssl=boot.tls, ssl_handshake_timeout=handshake_s
         )
 
-    def open(self, shard: Shard) -> None:
-        """Makes the parts that a fleet's gateway has its own kind of."""
-        self.control = Control(shard, self.boot.clock)
-        self.backend = Backend(self)
-        self.access = Access(self.boot.folder.path, self.control.store, self.boot.clock)
-        self.added_plants.read_files(self.boot.folder)
-        self.added_plants.add_to(self.conf)
-
     def reconfigure(self) -> None:
         self._added_endpoints = endpoints_of(self.conf.application)
         self.added_plants.add_to(self.conf)
 
     async def before_serving(self) -> None:
-        """Runs before the first request is read."""
+        """Makes `access`, `backend` and `control`."""
+        raise NotImplementedError
+
+    async def catch_up(self) -> None:
+        """Learns of the changes up to `Shared.changes`, or refuses."""
 
     async def after_draining(self) -> None:
         """Runs once the workers have stopped and the last request is answered."""
 
-    async def store_plant(self, plant_id: str, settings: bytes | None) -> None:
-        await self.backend.value(plant_id, StorePlant(settings))
-        self.added_plants.change(self.conf, plant_id, settings)
+    async def change_plant(self, plant_id: str, settings: bytes | None) -> bytes | None:
+        """Adds a plant, or with None removes it. Returns its settings before."""
+        raise NotImplementedError
 
     async def restart(self, name: str) -> None:
         await self.backend.ask_node(RestartProcess(name))
-        if name == "gateway":
-            self.spawn(self._leave_once_answered())
 
     async def _leave_once_answered(self) -> None:
-        await asyncio.sleep(0)
-        with suppress(StoreDown):  # the caller is answered once its order is in the audit log
-            await self.control.store.synced()
+        """It may itself have taken the order to restart, whose caller is answered once that is in the audit log."""
+        await asyncio.sleep(0.05)
+        while self.control.noting:
+            await asyncio.sleep(0.005)
         await asyncio.sleep(0.05)
         await self.leave()
 
@@ -132,25 +125,22 @@ class Gateway(LoopProcess):
         if type(envelope) is Response:
             self.backend.answered(envelope)
         elif isinstance(envelope, Roster):
-            self.backend.set_roster(envelope.workers)
-            self.spawn(self._catch_up_on_alerts())
-        elif isinstance(envelope, Announce):
-            self.control.announce(envelope.alert, self.pager)
+            self.backend.set_roster(envelope)
+        elif isinstance(envelope, Dismiss):
+            self.spawn(self._leave_once_answered())
         elif isinstance(envelope, Drain):
             self.spawn(self._drain())
 
     def unreachable(self, peer: thespian_internals.Endpoint) -> None:
         self.backend.lost(peer)
 
-    async def _catch_up_on_alerts(self) -> None:
-        """An announcement is lost if the worker that made it, or the gateway, died just then."""
-        for answer in await self.backend.ask_workers(AllAlerts(), patience_s=PATIENCE_S):
-            for alert in answer or ():
-                self.pager.announce(alert)
+    def outlasts(self) -> list[thespian_internals.Endpoint | str]:
+        """The processes that must have stopped before it does."""
+        return self.backend.workers
 
     async def _drain(self) -> None:
         self.backend.closing = True
-        while not all(isinstance(worker, str) for worker in self.backend.workers):
+        while not all(isinstance(process, str) for process in self.outlasts()):
             await asyncio.sleep(0.005)
         self._server.pre_shutdown()
         await self._server.shutdown(0.5)
@@ -161,19 +151,12 @@ class Gateway(LoopProcess):
         connection = cast(Connection, request.protocol)
         connection.busy = True
         try:
+            if self.changes_known != self._changes[0]:
+                await self.catch_up()
             endpoint, admitted = self._admit(request, connection)
             return await endpoint.handler(admitted)
-        except BadValue as error:
-            problem = bad_input(error).problem
-        except Refusal as refusal:
-            problem = self.problem_of(refusal)
-        except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
-            problem = Refusal(
-                "malformed", "bad_request", "the request's body broke off, or is not valid HTTP/1.1"
-            ).problem
-        except Exception:
-            log.exception("a request failed")
-            problem = Refusal("internal", "internal_error", "the gateway failed; its log says why").problem
+        except Exception as error:
+            problem = self.problem_of(error)
         finally:
             connection.busy = False
             connection.replies += 1
@@ -183,9 +166,16 @@ class Gateway(LoopProcess):
             reply.force_close()
         return reply
 
-    def problem_of(self, refusal: Refusal) -> dict[str, Json]:
+    def problem_of(self, error: Exception) -> dict[str, Json]:
         """What the caller is told."""
-        return refusal.problem
+        if isinstance(error, BadValue):
+            return bad_input(error).problem
+        if isinstance(error, Refusal):
+            return error.problem
+        if isinstance(error, ConnectionError | HttpProcessingError | web.RequestPayloadError):
+            return Refusal("malformed", "bad_request", "the request's body broke off, or is not valid HTTP/1.1").problem
+        log.error("a request failed", exc_info=error)
+        return Refusal("internal", "internal_error", "the gateway failed; its log says why").problem
 
     def _admit(self, request: web.BaseRequest, connection: Connection) -> tuple[ApiEndpoint, ApiRequest]:
         path, headers = request.rel_url.raw_path, request.headers

@@ -52,22 +52,26 @@ async def rows(request: ApiRequest, query: WorkerQuery) -> list[Json]:
     return sorted(rows, key=lambda row: row["plant_id"])
 
 
+def workers_in(report: Report) -> list[Json]:
+    return [row for row in report["processes"] if row["kind"] == "worker"]
+
+
 def overview(reports: list[Report]) -> tuple[list[Json], list[Json]]:
     """The processes, and the plants of those workers that answer. Each plant is given its path in the tree."""
     plants = []
     for report in reports:
-        for worker, answer in zip(report["processes"][2:], report["answers"], strict=True):
+        for worker, answer in zip(workers_in(report), report["answers"], strict=True):
             plants += [plant | {"path": f"{worker['path']}/{plant['plant_id']}"} for plant in answer or ()]
             if answer is None and worker["state"] == "running":
                 worker["state"] = "unresponsive"
     return [row for report in reports for row in report["processes"]], sorted(plants, key=lambda p: p["plant_id"])
 
 
-def own_alerts(request: ApiRequest) -> list[Json]:
-    return list(request.gateway.control.alerts.values()) if request.plants is None else []
+async def own_alerts(request: ApiRequest) -> list[Json]:
+    return await request.gateway.control.node_alerts() if request.plants is None else []
 
 
 async def node_alerts(request: ApiRequest) -> list[Json]:
     others = await request.gateway.backend.ask_others(ListNodeAlerts()) if request.plants is None else {}
     named = [alert | {"message": f"on {node}: {alert['message']}"} for node in others for alert in others[node]]
-    return own_alerts(request) + named
+    return await own_alerts(request) + named

@@ -1,4 +1,4 @@
-"""The gateway's line to the workers and the node supervisor."""
+"""A gateway's line to the workers, the other gateways and the node supervisor."""
 
 import asyncio
 import itertools
@@ -9,7 +9,7 @@ from recloser.actors.model.errors import Refusal
 from recloser.actors.model.refusals import restarting
 from recloser.actors.model.values import Json, decode, encode
 
-from ..transport.frames import Request, Response
+from ..transport.frames import Request, Response, Roster
 from ..transport.process import LoopProcess
 from ..transport.thespian_internals import Endpoint
 
@@ -31,12 +31,14 @@ class Backend:
         self._asked: dict[int, tuple[Endpoint, asyncio.Future[Reply]]] = {}
         self.workers: list[Endpoint | str] = ["restarting"] * process.boot.workers
         """Each worker's endpoint, or its state when it has none."""
+        self.gateways: list[Endpoint | str] = ["restarting"] * process.boot.gateways
         self.closing = False
 
-    def set_roster(self, roster: list[Json]) -> None:
-        before = self.workers
-        self.workers = [w if isinstance(w, str) else (w[0], w[1]) for w in roster]
-        for gone in set(before) - set(self.workers):
+    def set_roster(self, roster: Roster) -> None:
+        before = {*self.workers, *self.gateways}
+        self.workers = _endpoints(roster.workers)
+        self.gateways = _endpoints(roster.gateways)
+        for gone in before.difference(self.workers, self.gateways):
             if not isinstance(gone, str):
                 self._process.forget(gone)
                 self.lost(gone)
@@ -74,19 +76,19 @@ class Backend:
         worker = self.workers[self._process.boot.worker_of(plant_id)]
         if isinstance(worker, str):
             return RESTARTING, 0 if worker == "held_down" else PATIENCE_S
-        reply = await self._request(worker, plant_id, operation, fields)
+        reply = await self.request(worker, plant_id, operation, fields)
         return reply, PATIENCE_S if reply == RESTARTING else 0
 
     async def value(self, plant_id: str, command: Command) -> Json:
         return value_of(await self.ask(plant_id, command))
 
     async def ask_node(self, command: NodeCommand) -> Json:
-        return value_of(await self._request(self._process.parent, "", command.operation, command.fields()))
+        return value_of(await self.request(self._process.parent, "", command.operation, command.fields()))
 
     async def ask_workers(self, command: Command, patience_s: float = 2) -> list[Json]:
         """Each worker's answer. None from one that is down or slow, so that a frozen worker hides nothing else."""
         running = [worker for worker in self.workers if not isinstance(worker, str)]
-        asked = {worker: self._request(worker, "", command.operation, command.fields()) for worker in running}
+        asked = {worker: self.request(worker, "", command.operation, command.fields()) for worker in running}
         if asked:
             await asyncio.wait(asked.values(), timeout=patience_s)
         replies = {worker: reply.result() for worker, reply in asked.items() if reply.done()}
@@ -126,13 +128,17 @@ class Backend:
     def require_owners(self, plants: list[str] | None) -> None:
         """Refuses if the fleet is out of reach, or one of these plants (with None, any) is between two owners."""
 
-    def _request(self, peer: Endpoint, plant_id: str, operation: str, arguments: Json) -> "asyncio.Future[Reply]":
+    def request(self, peer: Endpoint, plant_id: str, operation: str, arguments: Json) -> "asyncio.Future[Reply]":
         request_id = next(self._ids)
         reply = self._process.loop.create_future()
         self._asked[request_id] = peer, reply
         self._process.in_hand = len(self._asked)
         self._process.post(peer, Request(request_id, plant_id, operation, arguments))
         return reply
+
+
+def _endpoints(listed: list[Json]) -> list[Endpoint | str]:
+    return [entry if isinstance(entry, str) else (entry[0], entry[1]) for entry in listed]
 
 
 def alone() -> Refusal:

@@ -51,11 +51,16 @@ class Server(web.Server):
         self,
         handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
         settings: Callable[[], GatewaySettings],
+        counts: memoryview,
+        index: int,
     ) -> None:
+        """`counts` has each gateway's number of connections, and this one's is at `index`."""
         super().__init__(handler)
         self._settings = settings
         self._held: defaultdict[str, dict[Connection, asyncio.Transport]] = defaultdict(dict)
-        self._count = 0
+        self._counts = counts
+        self._index = index
+        counts[index] = 0
         self._most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2  # the rest are for uploads and the workers
 
     def __call__(self) -> Connection:
@@ -64,10 +69,11 @@ class Server(web.Server):
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        if self._count >= min(self._settings().max_connections, self._most):
+        own = self._counts[self._index]
+        if own and (own >= self._most or sum(self._counts) >= self._settings().max_connections):
             self._make_room()
         self._held[NOBODY.name][cast(Connection, handler)] = transport
-        self._count += 1
+        self._counts[self._index] += 1
 
     def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
         super().connection_lost(handler, exc)
@@ -103,12 +109,12 @@ class Server(web.Server):
             body.set_exception(Refusal("too_slow", "slow_client", why))
 
     def _make_room(self) -> None:
-        """Whoever holds the most connections loses one: an idle one if possible, and the oldest."""
+        """Whoever holds the most connections here loses one: an idle one if possible, and the oldest."""
         held = max(self._held.values(), key=len)
         self._drop(next((connection for connection in held if not connection.busy), next(iter(held))))
 
     def _drop(self, connection: Connection) -> None:
         if transport := self._held[connection.holder].pop(connection, None):
-            self._count -= 1
+            self._counts[self._index] -= 1
             if transport.get_write_buffer_size() or not transport.is_closing():
                 transport.abort()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from recloser.actors.model.cases import moment, new_id
+from recloser.actors.model.cases import moment
 from recloser.actors.model.values import Json
 from recloser.ports.store.packing import pack, unpack
 from recloser.ports.store.shard import Shard
@@ -15,8 +15,8 @@ def key_of(entry_id: str) -> bytes:
     return _PREFIX + entry_id.encode()
 
 
-def note(control: Shard, wall_ms: int, entry: dict[str, Json]) -> None:
-    control.put(key_of(new_id()), pack({"at_ms": wall_ms, **entry}))
+def note(control: Shard, entry_id: str, wall_ms: int, entry: dict[str, Json]) -> None:
+    control.put(key_of(entry_id), pack({"at_ms": wall_ms, **entry}))
 
 
 def entries(control: Shard) -> Iterator[tuple[str, dict[str, Json]]]:

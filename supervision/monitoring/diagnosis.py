@@ -99,7 +99,9 @@ def _node_signs(processes: list[Json], alerts: list[Json]) -> Iterator[_Sign]:
         yield _Sign("stopped", "", "the node is not running", "Start it, with its --conf", "serve")
     for row in processes:
         if row["state"] != "running":
-            what = f"{row['path']} is {row['state']}, after {row['restarts']} restart(s); its plants are not shown"
+            what = f"{row['path']} is {row['state']}, after {row['restarts']} restart(s)"
+            if row["kind"] != "gateway":
+                what += "; its plants are not shown"
             advice = "The log says why. It restarts by itself, or now with"
             yield _Sign("process_down", row["path"], what, advice, f"restart {row['path']}")
     paths = {row["path"] for row in processes}

@@ -64,15 +64,16 @@ class Heartbeat:
 @_crosses
 @frozen
 class Roster:
-    """To the gateway: each worker's endpoint, or else `restarting` or `held_down`."""
+    """To the gateways: each process's endpoint, or else `restarting` or `held_down`."""
 
     workers: list[Json]
+    gateways: list[Json]
 
 
 @_crosses
 @frozen
 class Announce:
-    """To the node supervisor, which passes it to the gateway."""
+    """To the node supervisor, which passes it to the first gateway."""
 
     alert: dict[str, Json]
 
@@ -126,7 +127,7 @@ class PortReply:
 @_crosses
 @frozen
 class Dismiss:
-    """End an isolated port's process: at once, or after its stop hook."""
+    """End an isolated port's process: at once, or after its stop hook. To a gateway, it is the order to restart."""
 
     name: str
     gently: bool

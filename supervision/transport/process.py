@@ -24,6 +24,7 @@ from recloser.ports.store.folder import DataFolder
 from ..conf.loader import build
 from ..conf.model import Conf
 from ..conf.sources import Sources
+from ..gateway.shared import Shared
 from ..monitoring import logs
 from . import thespian_internals
 from .batching import linger_s
@@ -50,8 +51,14 @@ class Boot:
     launcher_pid: int
     tls: Any = None
     fleet: "Membership | None" = None
+    gateways: int = 1
     reloads: int = 0
     rates: SharedRates = field()
+    shared: Shared = field()
+
+    @shared.default
+    def _new_shared(self) -> Shared:
+        return Shared(self.gateways)
 
     @rates.default
     def _new_rates(self) -> SharedRates:

@@ -1,7 +1,7 @@
 """What one address may ask of the webhook path, which needs no token."""
 
 import ipaddress
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -12,31 +12,35 @@ BAD_SIGNATURE_COST = 10
 """A request that is refused for its signature counts as this many."""
 LARGE_BODIES_EACH = 32
 LARGE_BODIES = 256
-_REMEMBERED = 20_000
 
 
 class Senders:
-    def __init__(self, rate_per_s: Callable[[], float], now_s: Callable[[], float]) -> None:
+    def __init__(
+        self, rate_per_s: Callable[[], float], now_s: Callable[[], float], paid_until_s: "memoryview[float]"
+    ) -> None:
+        """All of a node's gateways have the same `paid_until_s`. A sender's place in it comes from Python's hash,
+        whose key is random and is the same in each of them, so nobody can choose to share another's place."""
         self._rate_per_s = rate_per_s
         self._now_s = now_s
-        self._paid_until_s: OrderedDict[str, float] = OrderedDict()
+        self._paid_until_s = paid_until_s
         self._reading: Counter[str] = Counter()
 
     def admit(self, sender: str) -> None:
         """A sender may use a second's requests at once."""
-        if self._paid_until_s.get(sender, 0) >= self._now_s() + 1:
+        if self._paid_until_s[self._place_of(sender)] >= self._now_s() + 1:
             raise Refusal("overloaded", "limit_webhooks_per_s", "this address is over `gateway.webhooks_per_s`")
         self.charge(sender, 1)
 
     def charge(self, sender: str, requests: int) -> None:
-        from_s = max(self._now_s(), self._paid_until_s.pop(sender, 0))
-        self._paid_until_s[sender] = from_s + requests / self._rate_per_s()
-        if len(self._paid_until_s) > _REMEMBERED:
-            self._paid_until_s.popitem(last=False)
+        place = self._place_of(sender)
+        self._paid_until_s[place] = max(self._now_s(), self._paid_until_s[place]) + requests / self._rate_per_s()
+
+    def _place_of(self, sender: str) -> int:
+        return hash(sender) % len(self._paid_until_s)
 
     @contextmanager
     def reading_large_body(self, sender: str) -> Iterator[None]:
-        """Bounds the memory that unverified bodies hold."""
+        """Bounds the memory that unverified bodies hold in this gateway."""
         if self._reading[sender] >= LARGE_BODIES_EACH or self._reading.total() >= LARGE_BODIES:
             raise Refusal("overloaded", "limit_webhook_bodies", "too many large webhooks are being read at once")
         self._reading[sender] += 1

@@ -50,11 +50,8 @@ async def delete_plant(request: ApiRequest) -> web.Response:
 
 async def _store(request: ApiRequest, action: str, settings: bytes | None) -> bytes | None:
     """Returns the settings before. The audit log gets their digest, since they may hold secrets."""
-    gateway = request.gateway
     plant_id = request.path["plant"]
-    async with gateway.plant_changes[plant_id]:
-        before = gateway.added_plants.settings.get(plant_id)
-        await gateway.store_plant(plant_id, settings)
+    before = await request.gateway.change_plant(plant_id, settings)
     version = digest(decode(before)).hex()[:8] if before else None
     await request.audit(action, plant_id, dict(request.http.query), version)
     return before

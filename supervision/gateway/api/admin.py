@@ -14,7 +14,7 @@ from recloser.actors.views import last_hour
 
 from ...conf.model import Conf
 from ...monitoring import diagnosis
-from ..all_workers import known_plants, node_alerts, overview
+from ..all_workers import known_plants, node_alerts, overview, workers_in
 from ..routing import ApiRequest, endpoint, json_reply
 
 
@@ -50,8 +50,8 @@ async def tree(request: ApiRequest) -> web.Response:
     """The supervision tree, parents first."""
     rows = []
     for report in await request.gateway.backend.reports(AllActors(plants=request.plants), with_processes=True):
-        rows += report["processes"][:2]
-        for worker, plants in zip(report["processes"][2:], report["answers"], strict=True):
+        rows += [row for row in report["processes"] if row["kind"] != "worker"]
+        for worker, plants in zip(workers_in(report), report["answers"], strict=True):
             rows.append(worker)
             for plant_id, actors in sorted((plants or {}).items()):
                 rows += [row | {"path": f"{worker['path']}/{plant_id}/{row['path']}".rstrip("/")} for row in actors]

@@ -36,7 +36,7 @@ async def _clear_alerts(request: ApiRequest, plants: list[str] | None) -> web.Re
     answers = await request.gateway.backend.ask_all(DismissAlerts(kind, plants=plants))
     cleared = [cause for answer in answers for cause in answer or ()]
     if plants is None:
-        cleared += alerts.dismiss(request.gateway.control.alerts, kind)
+        cleared += await request.gateway.control.dismiss_alerts(kind)
         for theirs in (await request.gateway.backend.ask_others(DismissNodeAlerts(kind))).values():
             cleared += theirs
     if cleared:

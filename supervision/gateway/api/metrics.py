@@ -81,7 +81,7 @@ async def metrics(request: ApiRequest) -> web.Response:
     backend = request.gateway.backend
     plants = await known_plants(request)
     report = await backend.own_report(Overview(with_tally=True, plants=plants), with_processes=True)
-    snapshot = _Snapshot(*overview([report]), own_alerts(request))
+    snapshot = _Snapshot(*overview([report]), await own_alerts(request))
     body = await asyncio.to_thread(generate_latest, snapshot)  # with many plants, it would hold up intake
     return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from recloser.supervision.gateway.admission import ALONE_AFTER_S, SETTLE_S, WINDOW_ITEMS, Admission
+from recloser.supervision.gateway.shared import Shared
 from recloser.supervision.rehearsal.fake_time import FakeTimeLoop
 
 
@@ -15,7 +16,7 @@ def loop():
 @pytest.fixture
 def shares(loop):
     """A quiet plant has just been served."""
-    shares = Admission(loop)
+    shares = Admission(loop, Shared(1))
     shares.enter("quiet", 1, False)
     shares.leave("quiet", 1, False)
     return shares
@@ -43,6 +44,16 @@ def test_a_flood_is_held_to_a_window_and_goes_on_in_order_while_its_neighbour_pa
 def test_a_plant_with_no_company_is_not_held(loop, shares):
     loop.run_until_complete(asyncio.sleep(ALONE_AFTER_S + 1))
     assert flood(shares) == [None] * 100
+
+
+def test_gateways_split_the_window_and_know_of_a_neighbour_that_only_another_has_heard(loop):
+    shared = Shared(3)
+    one, other = Admission(loop, shared), Admission(loop, shared)
+    assert flood(one) == [None] * 100
+    for _ in range(100):
+        one.leave("noisy", 1, False)
+    other.enter("quiet", 1, False)
+    assert sent(flood(one)) == list(range(WINDOW_ITEMS // 3))
 
 
 def test_plants_that_are_equally_busy_are_not_held(shares):

@@ -22,6 +22,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from recloser.actors.model.errors import Refusal
 from recloser.actors.settings.conf_errors import ConfError
 from recloser.supervision.conf.loader import load
+from recloser.supervision.gateway.shared import Shared
 from recloser.supervision.webhooks.schemes import SCHEMES
 from recloser.supervision.webhooks.senders import LARGE_BODIES_EACH, Senders, sender_of
 from tests.harness.confs import write_conf
@@ -220,7 +221,7 @@ def test_only_a_private_peer_is_believed_about_whom_it_forwards_for():
 
 
 def test_a_sender_has_only_so_many_large_bodies_read_at_once():
-    senders = Senders(lambda: 1, time.monotonic)
+    senders = Senders(lambda: 1, time.monotonic, Shared(1).paid_until_s)
     held = [senders.reading_large_body("a") for _ in range(LARGE_BODIES_EACH)]
     for reading in held:
         reading.__enter__()
