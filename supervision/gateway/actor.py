@@ -154,15 +154,16 @@ class Gateway(LoopProcess):
             if self.changes_known != self._changes[0]:
                 await self.catch_up()
             endpoint, admitted = self._admit(request, connection)
-            return await endpoint.handler(admitted)
+            reply = await endpoint.handler(admitted)
         except Exception as error:
-            problem = self.problem_of(error)
+            reply = problem_reply(self.problem_of(error))
+            if request.content.exception():
+                request.content.feed_eof()  # or aiohttp would read on, and meet the same error
+                reply.force_close()
         finally:
             connection.busy = False
             connection.replies += 1
-        reply = problem_reply(problem)
-        if request.content.exception():
-            request.content.feed_eof()  # or aiohttp would read on, and meet the same error
+        if connection.is_surplus:
             reply.force_close()
         return reply
 

@@ -18,6 +18,8 @@ from .routing import problem_reply
 PROGRESS_BYTES = 8 << 10
 """A request's body, or a reply, must move this far in each `stall_ms`."""
 _SWEEPS_PER_STALL = 4
+_SPARE_CONNECTIONS = 4
+"""A gateway may hold so many more than an even share."""
 _OPTIONS: dict[str, Any] = {"access_log": None, "auto_decompress": False, "keepalive_timeout": 10**9}
 
 
@@ -31,6 +33,8 @@ class Connection(web.RequestHandler):
     """The body that the handler is waiting for."""
     progress: tuple[object, ...] = ()
     progress_s = 0.0
+    is_surplus = False
+    """Its next reply closes it, so that its client connects again, perhaps to a gateway that has fewer."""
 
     def handle_error(
         self, request: web.BaseRequest, status: int = 500, exc: BaseException | None = None, message: str | None = None
@@ -90,7 +94,10 @@ class Server(web.Server):
             settings = self._settings()
             await asyncio.sleep(pause_s := settings.stall_ms / 1000 / _SWEEPS_PER_STALL)
             now_s += pause_s
-            for connection, transport in [pair for held in self._held.values() for pair in held.items()]:
+            most = sum(self._counts) / len(self._counts) + _SPARE_CONNECTIONS
+            pairs = [pair for held in self._held.values() for pair in held.items()]
+            for number, (connection, transport) in enumerate(pairs):
+                connection.is_surplus = number >= most
                 self._look_at(connection, transport.get_write_buffer_size(), now_s, settings)
 
     def _look_at(self, connection: Connection, unsent: int, now_s: float, settings: GatewaySettings) -> None:

@@ -286,6 +286,22 @@ def test_max_connections_holds_for_all_gateways_together(conf, start_node, line_
     assert [line.status("GET", "/v1/routes") for line in lines] == [200] * 4
 
 
+def test_a_gateway_with_more_than_its_share_of_connections_asks_some_to_connect_again(conf, start_node, line_to):
+    node = start_node(conf(routes=ROUTES, gateway={"stall_ms": 2000}), "--gateways", 2)
+    processes = gateways(node)
+    lines = []
+    for _ in range(20):
+        lines.append(line_to(node, FIRST, processes))
+        assert lines[-1].status("GET", "/v1/routes") == 200
+
+    def some_were_closed():
+        assert {line.status("GET", "/v1/routes") for line in lines} == {200}
+        return any(line.connection.sock is None for line in lines)
+
+    until(some_were_closed)
+    assert sum(line.connection.sock is not None for line in lines) >= 10
+
+
 def test_every_gateway_serves_tls(conf, start_node, line_to, tmp_path):
     authority = trustme.CA()
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "node.pem")
