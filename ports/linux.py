@@ -24,6 +24,15 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def release_free_memory() -> None:
+    """Gives the C heap's free pages back to the kernel. Only glibc keeps them, and only it has this call."""
+    if IS_LINUX:
+        import ctypes
+
+        with suppress(AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)
+
+
 def kill_group_when_closed(pipe: int) -> bool:
     """Has the kernel kill this process's group when the pipe's other end closes."""
     if IS_LINUX:

@@ -158,6 +158,7 @@ class Launcher:
         sys.stdout.flush()
         gc.collect()
         gc.freeze()  # or a child's collector would touch, and so copy, every inherited page
+        linux.release_free_memory()
         try:
             system = thespian_internals.start_system(self.folder.path / "thespian.log")
             try:

@@ -79,7 +79,7 @@ def catch_stop_signals() -> list[int]:
     launcher = os.getpid()
 
     def note(number: int, _: object) -> None:
-        if os.getpid() != launcher:  # Thespian's admin and logger inherit this handler
+        if os.getpid() != launcher:  # Thespian's admin inherits this handler
             os._exit(1)
         if caught and number == signal.SIGINT:
             raise KeyboardInterrupt

@@ -19,6 +19,7 @@ from thespian.actors import ActorAddress, ThespianWatch, WakeupMessage, WatchMes
 
 from recloser.actors.host.shared_rates import SharedRates
 from recloser.actors.model.clock import Clock
+from recloser.ports import linux
 from recloser.ports.store.folder import DataFolder
 
 from ..conf.loader import build
@@ -259,6 +260,7 @@ class LoopProcess(ProcessActor):
     async def _live(self) -> None:
         await self.start()
         gc.freeze()
+        linux.release_free_memory()
         while True:
             self.beat()
             await asyncio.sleep(self.conf.registry.supervision.heartbeat_timeout_ms / 1000 / HEARTBEATS_PER_TIMEOUT)

@@ -31,7 +31,7 @@ _host_names = {name: getattr(socket, name) for name in ("gethostname", "getfqdn"
 vars(socket).update(dict.fromkeys(_host_names, lambda: "127.0.0.1"))
 try:
     from thespian.actors import Actor, ActorAddress, ActorExitRequest, ActorSystem, ChildActorExited
-    from thespian.system import simpleSystemBase, systemBase, utilis
+    from thespian.system import multiprocCommon, simpleSystemBase, systemBase, utilis
     from thespian.system.transport import IPBase, ReceiveEnvelope, TCPTransport, TransmitIntent, streamBuffer
 finally:
     vars(socket).update(_host_names)
@@ -108,6 +108,14 @@ def keep_log(log_file: Path) -> None:
     utilis.open = _open_log
 
 
+def _start_no_logger(_: object, transport: Any, admin: Any, *__: object) -> None:
+    """Thespian would keep a process for its children's log records. Ours write their own, so the admin takes the few
+    that come before `restore_logging`."""
+    admin.h_LogRecord = lambda envelope: logging.root.handle(envelope.message) or True
+    admin.h_LoggerConnected(ReceiveEnvelope(transport.myAddress, None))
+    restore_logging()
+
+
 def start_system(log_file: Path) -> ActorSystem:
     """A process-based actor system that keeps to loopback, and is deaf to frames it cannot trust."""
     signed = SignedPickle(os.urandom(32))
@@ -120,6 +128,7 @@ def start_system(log_file: Path) -> ActorSystem:
     _tcp.ReceiveBuffer = _BoundedBuffer
     _tcp.TCPTransport._finishIncoming = _keep_one_way
     IPBase.IPActorAddress.bindArgs = property(lambda address: ((LOOPBACK, address.sockname[1]),))
+    multiprocCommon._startLogger = _start_no_logger
     keep_log(log_file)
     with socket.socket() as reserved:  # bound but not listening, so that only the admin can take the port meanwhile
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -145,7 +154,7 @@ def detach(system: ActorSystem) -> None:
 
 
 def restore_logging() -> None:
-    """Thespian gives each child a root logger that forwards to a process of its own."""
+    """Thespian gives each child a root logger that forwards to another process."""
     logging.root, logging.Logger.manager = _root_logger
     logging.Logger.root = logging.root
 
