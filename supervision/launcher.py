@@ -165,6 +165,7 @@ class Launcher:
                 thespian_internals.create_root(system, NodeSupervisor, self._patience_s)
             finally:
                 thespian_internals.detach(system)
+            self._lifeline.end_admin()
         except Exception:
             log.exception("the actor system did not start")
             self._broken = True

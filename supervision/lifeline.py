@@ -25,7 +25,17 @@ class Lifeline:
         self._armed = False
         self._group = memoryview(mmap.mmap(-1, 4)).cast("i")
         """The group's id, or 0. It is in shared memory, since only a child learns it."""
+        self._admin = memoryview(mmap.mmap(-1, 4)).cast("i")
+        """Likewise the pid of the group's first process."""
         os.register_at_fork(after_in_child=self._in_child)
+
+    def end_admin(self) -> None:
+        """Thespian's admin is only needed to start the node supervisor, and would hold megabytes from then on."""
+        if admin := self._admin[0]:
+            self._admin[0] = 0
+            with suppress(ProcessLookupError, ChildProcessError):
+                os.kill(admin, signal.SIGKILL)
+                os.waitpid(admin, 0)
 
     def end_group(self) -> None:
         """Returns once no process of the node is left, so none can write or send beside its successor."""
@@ -35,7 +45,7 @@ class Lifeline:
                     os.waitpid(-group, 0)
             while _kill(group) and _has_live_member(group):  # where orphans do not fall to the launcher
                 time.sleep(0.005)
-        self._group[0] = 0
+        self._group[0] = self._admin[0] = 0
 
     def _in_child(self) -> None:
         if self._write >= 0:
@@ -44,6 +54,7 @@ class Lifeline:
         if not self._armed and os.getsid(0) != self._session:  # Thespian's admin has made the group
             self._armed = True
             self._group[0] = os.getpgrp()
+            self._admin[0] = os.getpid()
             if not linux.kill_group_when_closed(self._read):
                 as_input = (os.POSIX_SPAWN_DUP2, self._read, 0)
                 os.posix_spawn("/bin/sh", ["sh", "-c", _GUARD], {}, file_actions=[as_input])

@@ -103,8 +103,6 @@ class NodeSupervisor(ProcessActor):
             return self._alert("node_rebuilt", "node", None)
         if isinstance(payload, str):
             return self._restart(next(child for child in self._children if child.name == payload))
-        if os.getpgid(os.getppid()) != os.getpgrp():  # its parent, Thespian's admin, has died
-            self.die()
         for child in self._children:
             child.patience_ms -= TICK_MS
             if child.pid and child.patience_ms < 0:

@@ -1,20 +1,23 @@
-"""How a port reaches its service: headers, certificates and proxy."""
+"""How a port reaches its service: headers, certificates and proxy.
+
+Every conf has such settings, for its alerts, so the client is loaded only once they are used.
+"""
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 from urllib.parse import urlsplit
 
 from attrs import field, frozen
-from pyreqwest.client import Client
-from pyreqwest.http import Url
 
 from recloser.actors.model.errors import Invalid
 from recloser.actors.settings.loaded_files import as_loaded
 
-from . import client
 from .requests import CALL_HEADERS, IN_HEADER, Template, is_header_value
+
+if TYPE_CHECKING:
+    from pyreqwest.client import Client
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
@@ -73,7 +76,9 @@ class ConnectionSettings:
     def headers_over(self, own: Mapping[str, str]) -> dict[str, str]:
         return {**own, **{name.lower(): value for name, value in self.headers.items()}}
 
-    def client(self) -> Client:
+    def client(self) -> "Client":
+        from . import client
+
         ca_pem, identity_pem = self._pems
         return client.client(ca_pem, identity_pem, self.proxy)
 
@@ -85,6 +90,8 @@ def check_fixed_host(key: str, url: str) -> None:
 
 def _has_fixed_host(url: str) -> bool:
     """The client ends a host at a backslash and `urlsplit` does not, so the two would name different hosts."""
+    from pyreqwest.http import Url
+
     try:
         parts = urlsplit(url)
         sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

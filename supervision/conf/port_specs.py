@@ -2,9 +2,8 @@
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeGuard
 
 import attrs
 
@@ -18,9 +17,12 @@ from recloser.actors.settings.conf_errors import ConfError, Mistake, Where, mist
 from recloser.actors.settings.loaded_files import as_loaded
 from recloser.actors.settings.typed import keys_of, structure
 from recloser.ports.base import PortActor
-from recloser.ports.http.settings import HttpSettings
+from recloser.ports.http.connection import ConnectionSettings
 
 from .credentials import inherited
+
+if TYPE_CHECKING:
+    from recloser.ports.http.settings import HttpSettings
 
 BUILT_IN = {
     "http": "recloser.ports.http.port:HttpPort",
@@ -85,11 +87,20 @@ def _fingerprinted(policy: Policy) -> Json:
     return {key: value for key, value in attrs.asdict(policy).items() if value is not None or key not in optional}
 
 
+def is_http(settings: object) -> "TypeGuard[HttpSettings]":
+    """A node whose ports speak no HTTP never loads the client."""
+    if not isinstance(settings, ConnectionSettings):
+        return False
+    from recloser.ports.http.settings import HttpSettings
+
+    return isinstance(settings, HttpSettings)
+
+
 def dropped_bodies(routes: Iterable[Route], ports: Mapping[str, PortSpec]) -> Iterator[tuple[GivenBody, str]]:
     """Each step's `body` of which its port would leave some out, with what to say of it."""
     for given in (given for route in routes for given in route.bodies if given.port in ports):
         settings = ports[given.port].settings
-        if isinstance(settings, HttpSettings) and settings.would_drop(given.fields):
+        if is_http(settings) and settings.would_drop(given.fields):
             why = (
                 f"a {settings.method} to port {given.port} has no body, and its URL and headers leave some of this out"
             )
@@ -132,9 +143,15 @@ def _structured(keys: Json, shape: type, place_of: Mapping[str, Where], otherwis
         raise ConfError(*map(placed, error.mistakes)) from None
 
 
+def _installed_types() -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group=ENTRY_POINTS)}
+
+
 def actor_of(kind: str, where: Where) -> type[PortActor]:
     if ":" not in kind:
-        known = BUILT_IN if kind in BUILT_IN else BUILT_IN | {p.name: p.value for p in entry_points(group=ENTRY_POINTS)}
+        known = BUILT_IN if kind in BUILT_IN else BUILT_IN | _installed_types()
         if kind not in known:
             raise mistake(where, f"{unknown('type', kind, known)} (a class of your own is written `module:Class`)")
         kind = known[kind]

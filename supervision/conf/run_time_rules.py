@@ -8,10 +8,8 @@ from recloser.actors.plant import PortSpec, WebhookSpec
 from recloser.actors.route import Route
 from recloser.actors.settings.conf_errors import Where, mistake, unknown
 from recloser.actors.settings.typed import keys_of
-from recloser.ports.http.allowed_hosts import AllowedHosts
-from recloser.ports.http.settings import HttpSettings
 
-from .port_specs import BUILT_IN, POLICY_KEYS, actor_of
+from .port_specs import BUILT_IN, POLICY_KEYS, actor_of, is_http
 
 _ONLY_IN_FILES = "a plant that is added at run time cannot set this; put it in the registry or in a plant's file"
 
@@ -38,10 +36,12 @@ def check_port(entry: Mapping[str, Json], shared: PortSpec, where: Where) -> Non
 def check_token_url(own: PortSpec, shared: PortSpec, where: Where) -> None:
     """The token service is one more host that the port calls, so the registry's `allow_hosts` bounds it too."""
     ours, theirs = shared.settings, own.settings
-    if not (isinstance(ours, HttpSettings) and ours.allow_hosts and isinstance(theirs, HttpSettings) and theirs.oauth2):
+    if not (is_http(ours) and ours.allow_hosts and is_http(theirs) and theirs.oauth2):
         return
     if ours.oauth2 and ours.oauth2.token_url == theirs.oauth2.token_url:
         return
+    from recloser.ports.http.allowed_hosts import AllowedHosts
+
     try:
         AllowedHosts(ours.allow_hosts).checked(theirs.oauth2.token_url)
     except StepError as error:

@@ -7,14 +7,11 @@ from contextlib import suppress
 from random import Random
 from typing import Any, NamedTuple
 
-from pyreqwest.exceptions import PyreqwestError
-
 from recloser.actors.engine import alerts
 from recloser.actors.model.clock import Clock
 from recloser.actors.model.policy import DAY_MS, Backoff
 from recloser.actors.model.store import Damaged, PlantStore, StoreDown
 from recloser.actors.model.values import Json, digest, encode
-from recloser.ports.http import client
 
 from ..conf.model import AlertSettings
 
@@ -82,6 +79,10 @@ class Pager:
         settings = self._settings()
         if not settings.url:
             return True
+        from pyreqwest.exceptions import PyreqwestError  # here, since a node that pages nobody need not load it
+
+        from recloser.ports.http import client
+
         headers = {"content-type": "application/json", "idempotency-key": post.key, **settings.headers}
         with suppress(PyreqwestError, TimeoutError, ValueError):
             async with (

@@ -109,8 +109,7 @@ def keep_log(log_file: Path) -> None:
 
 
 def _start_no_logger(_: object, transport: Any, admin: Any, *__: object) -> None:
-    """Thespian would keep a process for its children's log records. Ours write their own, so the admin takes the few
-    that come before `restore_logging`."""
+    """Thespian would keep a process for its children's log records. Ours write their own, after `restore_logging`."""
     admin.h_LogRecord = lambda envelope: logging.root.handle(envelope.message) or True
     admin.h_LoggerConnected(ReceiveEnvelope(transport.myAddress, None))
     restore_logging()

@@ -14,9 +14,7 @@ KILLS = {
     "kill_worker_after_send": 15,
     "kill_gateway": 12,
     "kill_port": 6,
-    "kill_node": 4,
-    "kill_admin": 2,
-    "kill_logger": 1,
+    "kill_node": 7,
     "kill_launcher": 1,
 }
 HARMS = KILLS | {"freeze": 1, "stall": 4, "restart_actor": 12, "lose_replies": 8, "outage": 3, "full_disk": 2}
@@ -46,12 +44,6 @@ class Harms:
                 return True
         return False
 
-    def _admin(self):
-        with suppress(psutil.NoSuchProcess):
-            if (node := self._one("node")) and (admin := node.parent()) in self._node.processes()[1:]:
-                return admin, node
-        return None, None
-
     def kill_worker(self):
         return self._signal(self._one("worker"))
 
@@ -65,15 +57,6 @@ class Harms:
         if process := self._one("port"):
             return self._signal(process)
         self._campaign.allow_more()
-        return False
-
-    def kill_admin(self):
-        return self._signal(self._admin()[0])
-
-    def kill_logger(self):
-        admin, node = self._admin()
-        with suppress(psutil.NoSuchProcess):
-            return bool(admin) and self._signal(next((child for child in admin.children() if child != node), None))
         return False
 
     def kill_launcher(self):

@@ -93,10 +93,6 @@ def replace(node, path, with_signal=signal.SIGKILL):
     return running(node, path, other_than=process)
 
 
-def logger_of(supervisor):
-    return next(child for child in supervisor.parent().children() if child != supervisor)
-
-
 def states(node, cases):
     return [node.case(case, wait=60)["state"] for case in cases]
 
@@ -180,12 +176,7 @@ def test_the_launcher_rebuilds_the_node_with_the_conf_of_the_last_reload(conf, s
     (node.conf / "routes/plain.yaml").write_text("steps: [{set_body: \"'reloaded'\"}]")
     node.post("/v1/reload")
     (node.conf / "routes/plain.yaml").write_text("steps: [{set_body: \"'half edited'\"}]")
-    for harm in (
-        psutil.Process.kill,
-        lambda s: s.parent().kill(),
-        lambda s: logger_of(s).kill(),
-        psutil.Process.suspend,
-    ):
+    for harm in (psutil.Process.kill, psutil.Process.suspend):
         supervisor, family = running(node, "node"), node.processes()[1:]
         harm(supervisor)
         running(node, "node", other_than=supervisor)
@@ -197,17 +188,6 @@ def test_the_launcher_rebuilds_the_node_with_the_conf_of_the_last_reload(conf, s
     until(lambda: not alerts(node))
 
 
-def test_a_frozen_admin_and_logger_hold_nothing_up(conf, service, start_node):
-    node = start_node(held(conf, service))
-    supervisor = running(node, "node")
-    logger_of(supervisor).suspend()
-    supervisor.parent().suspend()
-    replace(node, "worker-0")
-    assert node.submit("plain", 1, wait=30)["state"] == "terminal"
-    assert running(node, "node") == supervisor
-    assert node.stop() == 0
-
-
 def test_a_node_over_its_budget_is_held_down_and_can_still_be_stopped(conf, service, start_node):
     node = start_node(held(conf, service, supervision={"max_restarts": 1, "within_ms": 600_000, "hold_ms": 600_000}))
     replace(node, "node").kill()
@@ -216,14 +196,15 @@ def test_a_node_over_its_budget_is_held_down_and_can_still_be_stopped(conf, serv
     assert node.stop() == 0
 
 
-@pytest.mark.parametrize("nth", range(1, 6) if os.environ.get("RECLOSER_LONG_TESTS") else [3])
+@pytest.mark.parametrize("nth", range(1, 4) if os.environ.get("RECLOSER_LONG_TESTS") else [2])
 def test_a_kill_of_each_process_as_it_is_born_is_survived(conf, service, start_node, nth):
-    """The third is the node supervisor. A kill of the admin or logger before it takes Thespian 5 s to notice."""
+    """The second is the node supervisor. A kill of Thespian's admin before it takes Thespian 5 s to notice."""
     node = start_node(held(conf, service, supervision={"within_ms": 1, "heartbeat_timeout_ms": 1000}))
     known = set(node.processes())
     running(node, "node").kill()
-    while len(born := sorted(filter(is_alive, set(node.processes()) - known), key=lambda p: p.pid)) < nth:
-        pass
+    seen = set()  # the admin lives only for a moment
+    while len(born := sorted(seen, key=lambda p: p.pid)) < nth:
+        seen |= set(filter(is_alive, set(node.processes()) - known))
     with suppress(psutil.NoSuchProcess):
         born[nth - 1].kill()
 

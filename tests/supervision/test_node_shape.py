@@ -46,6 +46,25 @@ def test_each_plant_has_a_runner_and_a_breaker_and_an_actor_for_each_port(folder
     assert node.actor("acme/port/here")["pid"] == node.submit("here", {}, wait=20)["body"] == node.actor("acme")["pid"]
 
 
+def test_no_process_is_left_of_starting_the_actor_system(folder, start_node):
+    node = start_node(folder)
+    shown = {row["pid"] for row in node.get("/v1/tree") if row["pid"]}
+    assert {process.pid for process in node.processes()} == {node.launcher.pid, *shown}
+
+
+def test_a_node_whose_ports_speak_no_http_does_not_load_the_client(conf, start_node):
+    port = """
+        import sys
+        from recloser import PortActor, ok
+
+        class Modules(PortActor):
+            async def handle(self, call):
+                return ok(list(sys.modules))
+    """
+    node = start_node(conf({"modules": {"type": "own:Modules"}}, {"r": [{"to": "modules"}]}, files={"own.py": port}))
+    assert {"lmdb", "pyreqwest", "prometheus_client"} & set(node.submit("r", {}, wait=20)["body"]) == {"lmdb"}
+
+
 def test_every_listener_is_on_loopback_and_the_data_folder_is_private(folder, start_node):
     node = start_node(folder)
     node.submit("apart", {}, wait=20)

@@ -32,8 +32,8 @@ def folder_of(conf):
 
 def node_processes(node):
     """Without Linux they are not the launcher's descendants."""
-    admin = psutil.Process(node.actor("node")["pid"]).parent()
-    return [admin, *admin.children(recursive=True)]
+    supervisor = psutil.Process(node.actor("node")["pid"])
+    return [supervisor, *supervisor.children(recursive=True)]
 
 
 def test_without_linux_a_node_heals_and_dies_with_its_launcher(conf, start_node):

@@ -25,7 +25,6 @@ from recloser.actors.model.values import Json, encode
 from recloser.actors.settings.conf_errors import unknown
 from recloser.actors.views import case_ids as ids
 
-from ...rehearsal.rebuilt_requests import add_requests, lacks_requests
 from ..all_workers import ask_every_worker
 from ..routing import ApiRequest, endpoint, json_reply, respond
 
@@ -161,6 +160,8 @@ async def show_case(request: ApiRequest) -> web.Response:
 @endpoint("GET", "/v1/plants/{plant}/cases/{case_id}/bodies", "read")
 async def get_bodies(request: ApiRequest) -> web.Response:
     """A case's input, what each port was sent and answered, its signals and its result."""
+    from ...rehearsal.rebuilt_requests import add_requests, lacks_requests  # here, to spare an idle node's memory
+
     gateway = request.gateway
     plant_id = request.path["plant"]
     case_id = await full_id(request)

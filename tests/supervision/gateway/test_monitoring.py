@@ -16,7 +16,7 @@ from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from recloser.supervision.gateway.api.metrics import FAMILIES, UNITS_PER_PORT
+from recloser.supervision.gateway.prometheus import FAMILIES, UNITS_PER_PORT
 from tests.harness.commands import ask, recloser
 from tests.harness.confs import write_conf
 from tests.harness.node import Node, until

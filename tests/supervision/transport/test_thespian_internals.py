@@ -48,7 +48,7 @@ def node(tmp_path_factory):
 def actor_ports(node):
     listeners = [c.laddr for p in node.processes() for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
     ports = {port for _, port in listeners} - {int(node.url.rpartition(":")[2])}
-    assert len(ports) >= 4  # the admin, the node supervisor, the gateway and a worker
+    assert len(ports) >= 3  # the node supervisor, the gateway and a worker
     return ports
 
 
