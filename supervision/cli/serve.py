@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _PEM_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 WORKERS_PER_GATEWAY = 3
-"""A case costs its gateway about half of what it costs its worker, when its ports do next to nothing."""
+"""A case costs its gateway a quarter to a third of what it costs its worker, even if its ports do next to nothing."""
 
 
 def _cores() -> int:

@@ -1,0 +1,145 @@
+"""What 16 cores would reach: a projection from each process's CPU time a case, measured here.
+
+It runs a node with all the gateways and workers that 16 cores get by default. That gives the gateways' cost, with their
+frames to every worker, and how evenly the work is spread. But on a small machine each of those workers runs so few
+cases that few share a commit. So a worker's cost comes from a second node, with the same gateways and two busy workers.
+
+The projection takes it that a core is as fast there as here, that the disk keeps up, and that clients run elsewhere.
+"""
+
+import json
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import psutil
+
+from benchmarks import rig
+from recloser.supervision.cli.serve import default_gateways
+from tests.harness.node import Node, until
+
+CORES = 16
+MULTIPLIED = "gateway", "worker"
+PLANTS_PER_WORKER = 10
+IN_FLIGHT_PER_WORKER = rig.IN_FLIGHT // 2
+NO_SWEEPS = {"gateway": {"stall_ms": 600_000}}
+"""With these settings, no gateway asks a client to connect again."""
+ROUNDS = 3
+SECONDS = 8
+MOST_UNSHARED = 0.03
+"""The share of a case's CPU time that processes which are not multiplied may take. At 1/16 they are the limit."""
+
+
+@contextmanager
+def _started(workers, **settings):
+    with rig.scratch() as folder:
+        conf = rig.reference_conf(folder / "conf", plants=workers * PLANTS_PER_WORKER)
+        registry = conf / "registry.yaml"
+        registry.write_text(json.dumps(json.loads(registry.read_text()) | settings))
+        with Node(conf, folder / "data", "--gateways", default_gateways(CORES), workers=workers, env=rig.ENV) as node:
+            yield rig.Recloser(node), _by_kind(node)
+
+
+def _by_kind(node):
+    rows = node.get("/v1/tree")
+    kinds = {kind: [psutil.Process(row["pid"]) for row in rows if row["kind"] == kind] for kind in MULTIPLIED}
+    multiplied = kinds["gateway"] + kinds["worker"]
+    return kinds | {"single": [process for process in node.processes() if process not in multiplied]}
+
+
+def _idle_shares(processes):
+    """The share of a core that each takes with no load, for heartbeats and timers. That does not grow with the rate."""
+    before_s = {process: rig.cpu_s([process]) for process in processes}
+    time.sleep(SECONDS)
+    return {process: (rig.cpu_s([process]) - before_s[process]) / SECONDS for process in processes}
+
+
+def _costs_us(system, kinds):
+    """Each process's CPU microseconds for each case that the whole node ran, by kind and then by round."""
+    workers = len(kinds["worker"])
+    shape = workers * IN_FLIGHT_PER_WORKER, workers * PLANTS_PER_WORKER
+    rig.load(system, 2, *shape)
+    rounds = {process: [] for process in kinds["gateway"] + kinds["worker"]}
+    for _ in range(ROUNDS):
+        before_s = {process: rig.cpu_s([process]) for process in rounds}
+        _, took = rig.load(system, SECONDS, *shape)
+        for process, costs in rounds.items():
+            costs.append((rig.cpu_s([process]) - before_s[process]) / len(took) * 1e6)
+    return {kind: [[rounds[process][n] for process in kinds[kind]] for n in range(ROUNDS)] for kind in MULTIPLIED}
+
+
+def _total_us(rounds):
+    return statistics.median(sum(costs) for costs in rounds)
+
+
+def _busiest_share(rounds):
+    return statistics.median(max(costs) / sum(costs) for costs in rounds)
+
+
+def _clients_of(gateway, url):
+    port = int(url.rpartition(":")[2])
+    return sum(found.laddr.port == port and bool(found.raddr) for found in gateway.net_connections())
+
+
+def _unshared_us(system, kinds, idle_shares):
+    """What the processes that are not multiplied spend on a case, beyond what they spend when idle.
+
+    The first gateway counts among them here: it is stopped while the clients connect, so the others take the cases.
+    """
+    first, *others = kinds["gateway"]
+    groups = {"first_gateway": [first], "launcher_and_node_supervisor": kinds["single"]}
+    before_s = {name: rig.cpu_s(processes) for name, processes in groups.items()}
+
+    def resume_once_connected():
+        try:
+            until(lambda: sum(_clients_of(gateway, system.url) for gateway in others) >= rig.IN_FLIGHT, 4)
+        finally:
+            first.resume()
+
+    first.suspend()
+    with ThreadPoolExecutor() as pool:
+        resumed = pool.submit(resume_once_connected)
+        rate, took = rig.load(system, SECONDS)
+        resumed.result()
+    figures = {}
+    for name, processes in groups.items():
+        idle_s = sum(idle_shares[process] for process in processes) * len(took) / rate
+        figures[name] = round((rig.cpu_s(processes) - before_s[name] - idle_s) / len(took) * 1e6, 1)
+    return figures
+
+
+def _projection(gateways_us, workers_us, unshared_us, wide):
+    """No process can use more than a core, so the busiest of each kind is a limit too."""
+    limits = {
+        "all_cores": CORES * 1e6 / (gateways_us + workers_us + unshared_us),
+        "busiest_gateway": 1e6 / (gateways_us * _busiest_share(wide["gateway"])),
+        "busiest_worker": 1e6 / (workers_us * _busiest_share(wide["worker"])),
+    }
+    return {"cases_per_s": round(min(limits.values())), "limits": {name: round(rate) for name, rate in limits.items()}}
+
+
+def measure():
+    with _started(2, **NO_SWEEPS) as (system, kinds):
+        unshared = _unshared_us(system, kinds, _idle_shares(system.processes()))
+    with _started(CORES) as (system, kinds):
+        wide = _costs_us(system, kinds)
+    with _started(2) as (system, kinds):
+        busy = _costs_us(system, kinds)
+    gateways_us = _total_us(wide["gateway"])
+    busy_workers_us = _total_us(busy["worker"])
+    slack_workers_us = _total_us(wide["worker"])
+    unshared_us = max(0, sum(unshared.values()))
+    if unshared_us > MOST_UNSHARED * (gateways_us + busy_workers_us):
+        raise RuntimeError(f"the processes that are not multiplied work for each case: {unshared}")
+    return {
+        "node": {"cores": CORES, "gateways": default_gateways(CORES), "workers": CORES},
+        "measured_cpu_us_a_case": {
+            "gateways": round(gateways_us),
+            "two_busy_workers": round(busy_workers_us),
+            "all_workers_on_this_machine": round(slack_workers_us),
+            "not_multiplied": unshared,
+        },
+        "projection": _projection(gateways_us, busy_workers_us, unshared_us, wide),
+        "projection_if_workers_batch_no_better": _projection(gateways_us, slack_workers_us, unshared_us, wide),
+    }
