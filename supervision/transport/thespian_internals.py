@@ -110,7 +110,7 @@ def keep_log(log_file: Path) -> None:
 
 def _start_no_logger(_: object, transport: Any, admin: Any, *__: object) -> None:
     """Thespian would keep a process for its children's log records. Ours write their own, after `restore_logging`."""
-    admin.h_LogRecord = lambda envelope: logging.root.handle(envelope.message) or True
+    admin.h_LogRecord = lambda _: True  # or it would send each one on to itself
     admin.h_LoggerConnected(ReceiveEnvelope(transport.myAddress, None))
     restore_logging()
 
