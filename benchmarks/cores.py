@@ -55,18 +55,42 @@ def _idle_shares(processes):
     return {process: (rig.cpu_s([process]) - before_s[process]) / SECONDS for process in processes}
 
 
+class _Counted:
+    """A system under load, with the number of cases that it has run so far."""
+
+    def __init__(self, system):
+        self._system = system
+        self.url = system.url
+        self.headers = system.headers
+        self.cases = 0
+
+    async def run(self, session, finding):
+        result = await self._system.run(session, finding)
+        self.cases += 1
+        return result
+
+
 def _costs_us(system, kinds):
-    """Each process's CPU microseconds for each case that the whole node ran, by kind and then by round."""
+    """Each process's CPU microseconds for each case that the whole node ran, by kind and then by round.
+
+    The rounds are parts of one run, so that they hold neither the clients' connecting nor the last slow cases.
+    """
     workers = len(kinds["worker"])
-    shape = workers * IN_FLIGHT_PER_WORKER, workers * PLANTS_PER_WORKER
-    rig.load(system, 2, *shape)
-    rounds = {process: [] for process in kinds["gateway"] + kinds["worker"]}
-    for _ in range(ROUNDS):
-        before_s = {process: rig.cpu_s([process]) for process in rounds}
-        _, took = rig.load(system, SECONDS, *shape)
-        for process, costs in rounds.items():
-            costs.append((rig.cpu_s([process]) - before_s[process]) / len(took) * 1e6)
-    return {kind: [[rounds[process][n] for process in kinds[kind]] for n in range(ROUNDS)] for kind in MULTIPLIED}
+    counted = _Counted(system)
+    rounds = {kind: [] for kind in MULTIPLIED}
+    with ThreadPoolExecutor() as pool:
+        seconds = (ROUNDS + 1) * SECONDS + 1
+        load = pool.submit(rig.load, counted, seconds, workers * IN_FLIGHT_PER_WORKER, workers * PLANTS_PER_WORKER)
+        time.sleep(SECONDS)
+        for _ in range(ROUNDS):
+            cases_before = counted.cases
+            before_s = {process: rig.cpu_s([process]) for kind in MULTIPLIED for process in kinds[kind]}
+            time.sleep(SECONDS)
+            cases = counted.cases - cases_before
+            for kind in MULTIPLIED:
+                rounds[kind].append([(rig.cpu_s([one]) - before_s[one]) / cases * 1e6 for one in kinds[kind]])
+        load.result()
+    return rounds
 
 
 def _total_us(rounds):

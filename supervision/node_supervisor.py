@@ -141,6 +141,9 @@ class NodeSupervisor(ProcessActor):
             child.patience_ms = STOP_HOOK_S * 1000
             self._tell(child, envelope) if envelope.gently and child.endpoint else child.kill()
 
+    def delivered(self) -> None:
+        self._report()
+
     def _start(self, child: Child, **given: object) -> None:
         gateway, worker = (fleet.gateway, fleet.worker) if (fleet := self._boot.fleet) else (FirstGateway, Worker)
         actor = {GATEWAY: ExtraGateway if child.index else gateway, "worker": worker, "port": IsolatedPort}[child.kind]
@@ -170,7 +173,6 @@ class NodeSupervisor(ProcessActor):
             if self._drain_ms is not None:
                 self._tell(child, Drain(0))
             self._alert("held_down", child.name, None)
-            self._report()
         return None
 
     def _exited(self, child: Child) -> None:
@@ -233,8 +235,8 @@ class NodeSupervisor(ProcessActor):
             self._tell(gateway, Roster(listed(self._workers), listed(self._gateways)))
 
     def _report(self) -> None:
-        """The node supervisor's own heartbeat."""
-        ready = all(child.endpoint for child in self._permanent)
+        """The node supervisor's own heartbeat. The node is ready once every gateway has been told of every worker."""
+        ready = self.all_sent and all(child.endpoint for child in self._permanent)
         with suppress(OSError):  # the launcher is behind with its reading
             self._launcher.send(b"1" if ready else b"0")
 

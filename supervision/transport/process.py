@@ -125,6 +125,9 @@ class ProcessActor(NewbornActor):
         for peer in list(self._outboxes):
             self._send_next(peer)
 
+    def delivered(self) -> None:
+        """A peer has acknowledged a frame."""
+
     def unreachable(self, peer: Endpoint) -> None:
         """What was posted to this peer and not yet acknowledged is lost."""
 
@@ -163,6 +166,7 @@ class ProcessActor(NewbornActor):
             if acknowledged:
                 if outbox.overdue:
                     self._send_next(peer)
+                self.delivered()
             else:
                 del self._outboxes[peer]
                 self.unreachable(peer)

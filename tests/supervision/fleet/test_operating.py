@@ -38,7 +38,7 @@ def test_any_node_reaches_every_plant_and_a_plant_can_be_moved(fleet, service):
 
     assert a.stop() == 0
     assert b.submit("file", 2, "beta", wait=20)["body"] == "b"
-    assert [row["state"] for row in ask(b, "nodes")] == ["stopped", "up"]
+    until(lambda: [row["state"] for row in ask(b, "nodes")] == ["stopped", "up"])  # it reads them once a beat
 
 
 def test_a_new_node_takes_a_share_and_says_that_its_conf_differs(new_fleet, fleet_conf, tmp_path):
