@@ -1,8 +1,9 @@
 """What 16 cores would reach: a projection from each process's CPU time a case, measured here.
 
-It runs a node with all the gateways and workers that 16 cores get by default. That gives the gateways' cost, with their
-frames to every worker, and how evenly the work is spread. But on a small machine each of those workers runs so few
-cases that few share a commit. So a worker's cost comes from a second node, with the same gateways and two busy workers.
+A node with all the gateways and workers that 16 cores get by default shows how evenly the work is spread. But on a
+small machine each of its processes has so few cases that few share a frame or a commit, so its costs give only a floor.
+For the projection, each kind is measured while it is busy and has all its peers: one gateway in front of every worker,
+and two workers behind every gateway.
 
 The projection takes it that a core is as fast there as here, that the disk keeps up, and that clients run elsewhere.
 """
@@ -20,9 +21,11 @@ from recloser.supervision.cli.serve import default_gateways
 from tests.harness.node import Node, until
 
 CORES = 16
+GATEWAYS = default_gateways(CORES)
 MULTIPLIED = "gateway", "worker"
 PLANTS_PER_WORKER = 10
-IN_FLIGHT_PER_WORKER = rig.IN_FLIGHT // 2
+IN_FLIGHT = CORES * rig.IN_FLIGHT // 2
+"""As many for each core as the reference suite has on two."""
 NO_SWEEPS = {"gateway": {"stall_ms": 600_000}}
 """With these settings, no gateway asks a client to connect again."""
 ROUNDS = 3
@@ -32,12 +35,12 @@ MOST_UNSHARED = 0.03
 
 
 @contextmanager
-def _started(workers, **settings):
+def _started(gateways, workers, **settings):
     with rig.scratch() as folder:
         conf = rig.reference_conf(folder / "conf", plants=workers * PLANTS_PER_WORKER)
         registry = conf / "registry.yaml"
         registry.write_text(json.dumps(json.loads(registry.read_text()) | settings))
-        with Node(conf, folder / "data", "--gateways", default_gateways(CORES), workers=workers, env=rig.ENV) as node:
+        with Node(conf, folder / "data", "--gateways", gateways, workers=workers, env=rig.ENV) as node:
             yield rig.Recloser(node), _by_kind(node)
 
 
@@ -70,17 +73,16 @@ class _Counted:
         return result
 
 
-def _costs_us(system, kinds):
+def _costs_us(gateways, workers, in_flight):
     """Each process's CPU microseconds for each case that the whole node ran, by kind and then by round.
 
     The rounds are parts of one run, so that they hold neither the clients' connecting nor the last slow cases.
     """
-    workers = len(kinds["worker"])
-    counted = _Counted(system)
     rounds = {kind: [] for kind in MULTIPLIED}
-    with ThreadPoolExecutor() as pool:
+    with _started(gateways, workers) as (system, kinds), ThreadPoolExecutor() as pool:
+        counted = _Counted(system)
         seconds = (ROUNDS + 1) * SECONDS + 1
-        load = pool.submit(rig.load, counted, seconds, workers * IN_FLIGHT_PER_WORKER, workers * PLANTS_PER_WORKER)
+        load = pool.submit(rig.load, counted, seconds, in_flight, workers * PLANTS_PER_WORKER)
         time.sleep(SECONDS)
         for _ in range(ROUNDS):
             cases_before = counted.cases
@@ -94,7 +96,7 @@ def _costs_us(system, kinds):
 
 
 def _total_us(rounds):
-    return statistics.median(sum(costs) for costs in rounds)
+    return round(statistics.median(sum(costs) for costs in rounds))
 
 
 def _busiest_share(rounds):
@@ -133,37 +135,31 @@ def _unshared_us(system, kinds, idle_shares):
     return figures
 
 
-def _projection(gateways_us, workers_us, unshared_us, wide):
+def _projection(costs_us, unshared_us, whole):
     """No process can use more than a core, so the busiest of each kind is a limit too."""
     limits = {
-        "all_cores": CORES * 1e6 / (gateways_us + workers_us + unshared_us),
-        "busiest_gateway": 1e6 / (gateways_us * _busiest_share(wide["gateway"])),
-        "busiest_worker": 1e6 / (workers_us * _busiest_share(wide["worker"])),
+        "all_cores": CORES * 1e6 / (sum(costs_us.values()) + unshared_us),
+        "busiest_gateway": 1e6 / (costs_us["gateway"] * _busiest_share(whole["gateway"])),
+        "busiest_worker": 1e6 / (costs_us["worker"] * _busiest_share(whole["worker"])),
     }
     return {"cases_per_s": round(min(limits.values())), "limits": {name: round(rate) for name, rate in limits.items()}}
 
 
 def measure():
-    with _started(2, **NO_SWEEPS) as (system, kinds):
+    with _started(GATEWAYS, 2, **NO_SWEEPS) as (system, kinds):
         unshared = _unshared_us(system, kinds, _idle_shares(system.processes()))
-    with _started(CORES) as (system, kinds):
-        wide = _costs_us(system, kinds)
-    with _started(2) as (system, kinds):
-        busy = _costs_us(system, kinds)
-    gateways_us = _total_us(wide["gateway"])
-    busy_workers_us = _total_us(busy["worker"])
-    slack_workers_us = _total_us(wide["worker"])
+    whole = _costs_us(GATEWAYS, CORES, IN_FLIGHT)
+    busy_us = {
+        "gateway": _total_us(_costs_us(1, CORES, IN_FLIGHT // GATEWAYS)["gateway"]),
+        "worker": _total_us(_costs_us(GATEWAYS, 2, 2 * IN_FLIGHT // CORES)["worker"]),
+    }
+    whole_us = {kind: _total_us(whole[kind]) for kind in MULTIPLIED}
     unshared_us = max(0, sum(unshared.values()))
-    if unshared_us > MOST_UNSHARED * (gateways_us + busy_workers_us):
+    if unshared_us > MOST_UNSHARED * sum(busy_us.values()):
         raise RuntimeError(f"the processes that are not multiplied work for each case: {unshared}")
     return {
-        "node": {"cores": CORES, "gateways": default_gateways(CORES), "workers": CORES},
-        "measured_cpu_us_a_case": {
-            "gateways": round(gateways_us),
-            "two_busy_workers": round(busy_workers_us),
-            "all_workers_on_this_machine": round(slack_workers_us),
-            "not_multiplied": unshared,
-        },
-        "projection": _projection(gateways_us, busy_workers_us, unshared_us, wide),
-        "projection_if_workers_batch_no_better": _projection(gateways_us, slack_workers_us, unshared_us, wide),
+        "node": {"cores": CORES, "gateways": GATEWAYS, "workers": CORES},
+        "measured_cpu_us_a_case": {"busy": busy_us, "whole_node_here": whole_us, "not_multiplied": unshared},
+        "projection": _projection(busy_us, unshared_us, whole),
+        "projected_floor": _projection(whole_us, unshared_us, whole),
     }
