@@ -69,7 +69,7 @@ def port_spec(
         _check_unit(policy, actor, place_of["budget"])
     fingerprint = digest([keys, _fingerprinted(policy), _file_stamps(settings)]).hex()
     facts = {"type": keys["type"], **actor.describe(settings)}
-    endpoint_of = settings.endpoint_finder() if isinstance(settings, HttpSettings) else None
+    endpoint_of = settings.endpoint_finder() if is_http(settings) else None
     return PortSpec(name, actor, settings, policy, side_effect, isolated, facts, fingerprint, endpoint_of)
 
 
