@@ -42,8 +42,6 @@ from .transport.process import LoopProcess
 from .transport.thespian_internals import Endpoint
 from .worker_supervisor import WorkerSupervisor
 
-COMMIT_LINGERS = 3
-"""A commit costs more than a frame, so it waits longer for more to go with it."""
 CAREFUL_S = 60
 """For this long after a worker's death, its successor commits each lease first, and keeps a crash marker."""
 
@@ -57,7 +55,7 @@ class Worker(LoopProcess):
         self._damaged: dict[int, str] = {}
         """Why each shard that could not be opened was not. Only its own plants are down."""
         self.rates = boot.rates
-        self.open_store(lambda last_batch: COMMIT_LINGERS * linger_s(self.in_hand, last_batch))
+        self.open_store(lambda last_batch: linger_s(self.in_hand, last_batch))
         self._processes = PortProcesses(self)
         host = Host(
             boot.folder.path, boot.clock, announce=self.announce, rates=self.rates, port_processes=self._processes

@@ -51,6 +51,7 @@ class Services:
     wake_case: Callable[[Case, str], None]
     """Ends one case's waits on a topic."""
     cancel: Callable[[Case], None]
+    loop: asyncio.AbstractEventLoop = Factory(asyncio.get_running_loop)
     misses: dict[bytes, Miss] = Factory(dict)
     picks: Counter[int] = Factory(Counter)
     """How many each load balancer has made."""
@@ -96,7 +97,7 @@ class Run:
         diverged = partial(Run._diverged, weakref.proxy(self))  # a cycle would leave every case to the collector
         self.journal = Journal(plant.store.journal, case.id, diverged, is_new=is_new)
         self.clock = plant.host.clock
-        self.loop = asyncio.get_running_loop()
+        self.loop = services.loop
         self.began_ms = self.clock.now_ms()
         self.start: Exchange | None = None
         """The first exchange, if the case comes straight from its intake."""

@@ -55,7 +55,13 @@ def encode(value: Json) -> bytes:
 
 def decode(data: bytes) -> Json:
     """The inverse of `encode`, for JSON text that the runtime wrote itself."""
-    return _unrounded(orjson.loads(data), data)
+    value = orjson.loads(data)
+    try:
+        if orjson.dumps(value) == data:  # the quickest proof that no number was rounded
+            return value
+    except orjson.JSONEncodeError:  # it is nested too deeply to be written
+        pass
+    return _unrounded(value, data)
 
 
 def settle(value: Json, nesting: int) -> tuple[Json, bytes]:

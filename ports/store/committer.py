@@ -11,6 +11,8 @@ from .. import linux
 
 UNAWAITED_S = 0.005
 """How long a write that nobody waits for may wait for others."""
+FULL_ROUND = 64
+"""With so many waiting, more would make a round little cheaper for each, so it waits for no others."""
 
 
 class Committable(Protocol):
@@ -35,7 +37,8 @@ class Committer:
         self._linger_s = linger_s
         self._last_batch = 0
         self._dirty: dict[Committable, None] = {}
-        self._hurried = self._lingers = False
+        self._waiters = 0
+        self._lingers = False
         self._timer: asyncio.Handle | None = None
         self._round: list[Committable] = []
         self._results: list[tuple[Committable, str]] = []
@@ -44,9 +47,10 @@ class Committer:
         self._counting = threading.Lock()
 
     def want(self, shard: Committable, *, awaited: bool) -> None:
+        """With `awaited`, call it once for each that waits."""
         self._dirty[shard] = None
-        sooner = awaited and not self._hurried
-        self._hurried = self._hurried or awaited
+        self._waiters += awaited
+        sooner = awaited and self._waiters in (1, FULL_ROUND)
         if not self._round and (sooner or self._timer is None):
             self._schedule()
 
@@ -65,13 +69,13 @@ class Committer:
             self._timer.cancel()
         linger_s = self._linger_s(self._last_batch)
         self._lingers = linger_s > 0
-        delay_s = max(linger_s, 0 if self._hurried else UNAWAITED_S)
+        delay_s = 0 if self._waiters >= FULL_ROUND else max(linger_s, 0 if self._waiters else UNAWAITED_S)
         self._timer = asyncio.get_running_loop().call_later(delay_s, self._begin)
 
     def _begin(self) -> None:
         self._round = list(self._dirty)
         self._dirty = {}
-        self._hurried = False
+        self._waiters = 0
         self._timer = None
         self._last_batch = sum(shard.seal() for shard in self._round)
         for shard in self._round:

@@ -221,8 +221,7 @@ class Shard:
         if self.down:
             then(True)  # nothing has been written since the failure
         elif self._pending:
-            if not self._waiting:
-                self._committer.want(self, awaited=True)
+            self._committer.want(self, awaited=True)
             self._waiting.append(then)
         elif self._committing:
             self._committed.append(then)

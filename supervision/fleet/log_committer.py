@@ -69,7 +69,7 @@ class LogCommitter(Committer):
 
     def _begin(self) -> None:
         self._timer = None
-        self._hurried = False
+        self._waiters = 0
         self._last_batch = 0
         entries = {}
         for replica in cast(list[Replica], list(self._dirty)):

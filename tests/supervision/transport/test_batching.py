@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import closing
 
-from recloser.ports.store.committer import Committer
+from recloser.ports.store.committer import FULL_ROUND, Committer
 from recloser.ports.store.shard import Shard
 from recloser.supervision.transport.batching import LONGEST_S, linger_s
 
@@ -27,3 +27,14 @@ def test_a_committer_tells_how_many_waited_for_its_last_round(tmp_path):
 
     asyncio.run(write())
     assert list(dict.fromkeys(told)) == [0, 3, 1]
+
+
+def test_a_full_round_waits_for_no_more(tmp_path):
+    async def write():
+        with closing(Shard(tmp_path / "a", Committer(lambda _: 3600))) as shard:
+            shard.put(b"key", b"value")
+            waiting = [shard.synced() for _ in range(FULL_ROUND - 1)]
+            assert not (await asyncio.wait(waiting, timeout=0.05))[0]
+            await asyncio.wait_for(asyncio.gather(shard.synced(), *waiting), 30)
+
+    asyncio.run(write())
