@@ -117,7 +117,7 @@ async def _play(journal: JournalByPath, plant: Plant, route: Route, recording: J
 
 
 class _ReplayRun(Run):
-    async def wait(self, wait: Wait, timeouts: Sequence[Timeout] = ()) -> None:
+    async def wait(self, wait: Wait, timeouts: Sequence[Timeout] = (), step: str = "") -> None:
         raise JournalEnds(wait.why)
 
 
