@@ -8,7 +8,7 @@ from itertools import islice
 
 from ..model import waits
 from ..model.cases import Case
-from ..model.entries import ChildEnded, ChildRedriven, Enqueued, path_of
+from ..model.entries import ChildCutShort, ChildEnded, ChildRedriven, Enqueued, path_of
 from ..model.outcomes import Error, Exchange, Failed, Outcome, flattened, restored
 from ..model.store import Damaged
 from ..model.values import Json
@@ -30,10 +30,13 @@ async def outcome(scope: Scope, path: str, exchange: Exchange, enqueued: Enqueue
         child = scope.run.plant.live_case(enqueued.receipt["case_id"])
         if child is None or not _is_own(child, scope.run.case):
             raise
+        scope.run.journal.remember(ChildCutShort, path, None, ChildCutShort)
         _cancel(scope.run, child)
         ended = await _ending(Scope(scope.run, (), True), path, enqueued._replace(run=scope.run.case.run))
         if ended.outcome[0] != "completed":
             raise
+    if ended.outcome[0] != "completed" and scope.run.journal.recall(ChildCutShort, path) is not None:
+        scope.check_time()  # on a resume the ending is in the journal, so nothing above has raised
     if ended.shadow:  # the child has held its work back, so nothing may be done on the strength of it
         scope.run.enter_shadow()
     return restored(ended.outcome, exchange)

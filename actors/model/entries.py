@@ -302,6 +302,10 @@ class ChildRedriven(NamedTuple):
     """The parent's."""
 
 
+class ChildCutShort(NamedTuple):
+    """The parent stopped waiting and cancelled the child, so the child's failure is not the step's."""
+
+
 class LoopStarted(NamedTuple):
     """What `within` and `max` count from. A redrive drops it, so both start again."""
 
@@ -415,6 +419,7 @@ KINDS: dict[type[Any], tuple[str, str]] = {  # the stored name, and the suffix
     Signalled: ("signal", ""),
     ChildEnded: ("child_ended", ">"),
     ChildRedriven: ("child_redriven", "+"),
+    ChildCutShort: ("child_cut_short", "?"),
     LoopStarted: ("loop_started", "@"),
     LoopAt: ("loop_at", "^"),
     ShadowLoopAt: ("shadow_loop_at", "&"),

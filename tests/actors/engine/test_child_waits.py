@@ -74,6 +74,22 @@ def test_a_cancelled_child_fails_its_parent(stage):
     assert ending(rehearsal.wait(case)) == ("failed", "child_cancelled")
 
 
+@pytest.mark.parametrize(
+    ("step", "code"),
+    [
+        (split([CHILD], timeout_ms=5000), "timeout"),
+        (split([do_try([CHILD], catch=[{"set_body": 0}])], timeout_ms=5000, parallel=True), "timeout"),
+        ({"loop": {"steps": [do_try([CHILD], catch=[])], "until": "`true`", "within": "5s"}}, "loop_limit"),
+    ],
+)
+def test_a_timeout_that_cancels_a_child_passes_every_catch_also_on_a_resume(stage, step, code):
+    child = [do_try([{"wait": "go"}], final=to("look"))]
+    rehearsal = stage([step], {"look": after(100)}, routes={"child": child})
+    case = rehearsal.submit("main", [1])
+    rehearsal.advance("1m")
+    assert (ending(rehearsal.wait(case)), child_of(rehearsal)["state"]) == (("failed", code), "cancelled")
+
+
 def test_waits_that_could_never_end_fail(stage):
     in_line = {"serial_key": "body", "steps": []}
     again = [{"enqueue": {"route": "again", "wait": True}}]
