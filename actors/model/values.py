@@ -1,5 +1,6 @@
 """JSON values. Whatever enters the runtime passes here, so it is stored and sent unchanged, or refused by name."""
 
+import dataclasses
 import hashlib
 import json
 from collections.abc import Callable
@@ -77,7 +78,7 @@ def settle(value: Json, nesting: int) -> tuple[Json, bytes]:
             return twin, data
     try:  # a tuple or a date has changed harmlessly, but NaN has just become null
         if b"null" in data:
-            json.dumps(value, allow_nan=False, default=str)
+            json.dumps(value, allow_nan=False, default=_field_values)
     except ValueError:
         raise BadValue("not a JSON value: NaN or infinity") from None
     return _unrounded(twin, data), data
@@ -145,6 +146,14 @@ def _digits(value: object) -> orjson.Fragment:
     if fields := getattr(type(value), "__attrs_attrs__", None):  # orjson knows dataclasses by itself
         return orjson.Fragment(encode({field.name: getattr(value, field.name) for field in fields}))
     raise TypeError
+
+
+def _field_values(value: Any) -> list[object]:
+    """What `encode` writes of a dataclass or an attrs instance. orjson leaves out a dataclass's private fields."""
+    if dataclasses.is_dataclass(value):
+        names = getattr(value, "__dict__", None) or [field.name for field in dataclasses.fields(value)]
+        return [getattr(value, name, None) for name in names if not name.startswith("_")]
+    return [getattr(value, field.name) for field in getattr(value, "__attrs_attrs__", ())]
 
 
 def _significant_digits(value: object) -> orjson.Fragment:

@@ -1,14 +1,16 @@
 import json
 import pickle
 from collections import Counter
+from dataclasses import make_dataclass
 from decimal import Decimal
 from http import HTTPMethod, HTTPStatus
 
+import attrs
 import msgpack
 import pytest
 from hypothesis import given
 
-from recloser.actors.model.values import BadValue, copy, decode, digest, encode, parse, settle
+from recloser.actors.model.values import BadValue, copy, decode, digest, encode, parse, settle, snapshot
 from recloser.ports.store.packing import pack, unpack
 from tests.harness.json_text import JSON_TEXT, exactly
 
@@ -47,6 +49,14 @@ def test_values_at_the_limits_come_back_unchanged():
 def test_a_value_from_users_code_that_json_cannot_hold_is_refused(value):
     with pytest.raises(BadValue):
         settle([value], 64)
+
+
+@pytest.mark.parametrize("kind", [make_dataclass("Reading", ["value"]), attrs.make_class("Reading", ["value"])])
+@pytest.mark.parametrize("check", [settle, snapshot])
+def test_nan_in_a_field_of_an_instance_is_refused_and_null_is_not(kind, check):
+    check([kind(None)], 64)
+    with pytest.raises(BadValue, match="NaN"):
+        check([kind([kind(float("nan"))])], 64)
 
 
 def test_a_digest_ignores_key_order_and_nothing_else():
