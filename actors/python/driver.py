@@ -69,6 +69,8 @@ class Script:
     """Those of the user's code, as tracebacks name them."""
     may_use_tasks: bool
     """The file names asyncio, so its code may start a task or a timeout, which a route must not."""
+    body: Json
+    """The function's input, which is the body of a `ctx.stop` in any of its coroutines."""
     unawaited: "dict[Operation[Any], None]" = Factory(dict)
     coroutines: list[Coroutine[Any, Any, Any]] = Factory(list)
     """Those that were handed to a segment, which may never start them."""
@@ -275,7 +277,7 @@ class Driver:
             case StepFailed():
                 return ending.failure
             case Stopping():
-                exchange = self.exchange.with_body(ending.body[0]) if ending.body else self.exchange
+                exchange = self.exchange.with_body(ending.body[0] if ending.body else self.script.body)
                 return Stopped(exchange, ending.reason, ending.outage)
             case Misuse():
                 self.script.misuse = ending

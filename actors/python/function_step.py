@@ -28,7 +28,7 @@ class FunctionStep(Tree):
     may_use_tasks: bool
 
     async def run(self, exchange: Exchange, context: StepContext, path: str) -> Outcome:
-        script = Script([self.file], self.may_use_tasks)
+        script = Script([self.file], self.may_use_tasks, exchange.body)
         try:
             outcome = await Code(script, partial(self._start, script)).run(exchange, context, path)
         finally:

@@ -179,3 +179,19 @@ def test_a_rehearsal_works_in_an_async_test_and_needs_no_secret_for_a_faked_port
     assert asyncio.run(test()).case.body == "paid"
     with pytest.raises(ConfError, match="PAY_URL"):
         run_route(conf, "r", 1)
+
+
+@pytest.mark.parametrize("fan_out", ['ctx.split(["a", "b"], halt)', 'ctx.gather(halt("a"))'])
+def test_a_stop_in_a_branch_gives_the_routes_input_as_its_body(coded, fan_out):
+    rehearsal = coded(
+        f"""
+        @route
+        async def r(ctx, body):
+            async def halt(item):
+                ctx.stop("enough")
+
+            await {fan_out}
+        """
+    )
+    case = rehearsal.run("r", {"id": 7}).case
+    assert (case.reason, case.body) == ("enough", {"id": 7})
