@@ -68,6 +68,8 @@ class Facts:
     has_conflict: bool = False
     """A `state_put` found that its key had changed, or a child has failed for good. Running it again cannot help."""
     has_loose_read: bool = False
+    has_held_back: bool = False
+    """Shadow mode has made up the result of a step. Nothing live was computed from that, so nothing pins it."""
     outages: dict[str, Outage] = Factory(dict)
     """The open failures that can be waited out, by port."""
     compensation: str = ""
@@ -86,6 +88,7 @@ class Facts:
         self.is_undone |= other.is_undone
         self.has_conflict |= other.has_conflict
         self.has_loose_read |= other.has_loose_read
+        self.has_held_back |= other.has_held_back
         self.compensation = self.compensation or other.compensation
         self.substitute = self.substitute or other.substitute
         for port, outage in other.outages.items():
@@ -204,9 +207,9 @@ class JournalTree:
                 is_unsettled = step in self._case.unsettled
                 return _committed(f"a side effect at port {port}", step) if is_unsettled else Facts(True, True)
             case _ if getattr(data, "shadow", False) or type(data) is kinds.ShadowLoopAt:
-                return Facts(True, may_change=True)
+                return Facts(True, may_change=True, has_held_back=type(data) is not kinds.Signalled)
             case kinds.EffectResult(source="shadow"):
-                return Facts(True, may_change=True)
+                return Facts(True, may_change=True, has_held_back=True)
             case kinds.EffectResult(kind="ok", port=port):
                 return _committed(f"a side effect at port {port}", step)
             case kinds.StateWritten(conflict=False):

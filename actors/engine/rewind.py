@@ -83,9 +83,14 @@ class Rewinder:
 
 
 def _unpinned(node: StepNode, *, forced: bool = False) -> list[StepNode]:
+    """Steps that a forced redrive has run again in shadow mode are as loose as that force made them."""
     children = node.in_order()
-    pinning = [n for n, child in enumerate(children) if child.pins and not (forced and child.acts_on_failure)]
-    return children[max(pinning, default=0) :]
+    first = 0
+    for index, child in enumerate(children):
+        if child.pins and not (forced and child.acts_on_failure):
+            first = index
+        forced = forced or child.facts.has_held_back
+    return children[first:]
 
 
 def _stands(note: Note, node: StepNode) -> bool:

@@ -221,6 +221,19 @@ def test_a_live_enqueue_lets_out_a_case_that_took_its_key_in_shadow_mode(stage, 
     assert bodies(rehearsal, "sink") == ["A-1"]
 
 
+def test_what_a_forced_redrive_held_back_in_shadow_mode_is_sent_when_the_case_goes_live(stage, tmp_path):
+    steps = [do_try(to("look", "sink_ship"), to("sink_refund"), propagate=True)]
+    rehearsal = stage(steps, {"look": [NO, ok(1), ok(2)], "sink_ship": echo, "sink_refund": echo})
+    case = rehearsal.run("main", 1).case
+    for mode, order in (("shadow", {"force": True}), ("live", {})):
+        assert bodies(rehearsal, "sink_ship") == []
+        (tmp_path / "conf0/plants/acme.yaml").write_text(f"mode: {mode}")
+        rehearsal.reload(tmp_path / "conf0")
+        case = redrive(rehearsal, case, **order)
+    assert (case.outcome, case.shadowed) == ("completed", False)
+    assert (bodies(rehearsal, "sink_ship"), bodies(rehearsal, "sink_refund")) == ([2], [1])
+
+
 def test_a_step_does_not_wait_for_a_key_that_a_later_item_of_its_own_case_holds(stage):
     replies = [refuse("no"), non_retryable("http_403", status=403), ok("paid")]
     rehearsal = stage([split([{"to": {"port": "sink", "key": "body"}}])], {"sink": replies})
