@@ -171,17 +171,26 @@ class Worker(LoopProcess):
         self.post(peer, Response(request_id, kind, encode(value)))
 
     async def _answer_for_all(self, ask: Ask, query: WorkerQuery) -> None:
+        answer: Json
+        if isinstance(query, AllActors):
+            names = self._plants_in(query)
+            trees = await asyncio.gather(*map(self._actors_of, names))
+            answer = dict(zip(names, trees, strict=True))
+        elif isinstance(query, Minutes):
+            answer = self._last_hour.minutes(self._plants_in(query))
+        else:
+            await self._all_synced()  # a scan would miss an alert that is raised and not yet committed
+            answer = across_plants.answer([self.supervisor.plants[name] for name in self._plants_in(query)], query)
+            await self._all_synced()  # no answer tells of what a crash could still undo
+        ask.reply("done", answer)
+
+    def _plants_in(self, query: WorkerQuery) -> list[str]:
         running = self.supervisor.plants
         wanted = running if query.plants is None else dict.fromkeys(query.plants)
-        names = [name for name in wanted if name in running]
-        if isinstance(query, AllActors):
-            trees = await asyncio.gather(*map(self._actors_of, names))
-            return ask.reply("done", dict(zip(names, trees, strict=True)))
-        if isinstance(query, Minutes):
-            return ask.reply("done", self._last_hour.minutes(names))
-        answer = across_plants.answer([running[name] for name in names], query)
+        return [name for name in wanted if name in running]
+
+    async def _all_synced(self) -> None:
         await asyncio.gather(*(shard.synced() for shard in self.shards.values()), return_exceptions=True)
-        return ask.reply("done", answer)
 
     async def _actors_of(self, plant_id: str) -> list[ActorRow]:
         kind, children = await self.supervisor.ask(plant_id, ListActors())

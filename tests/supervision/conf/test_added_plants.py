@@ -108,7 +108,7 @@ def test_a_plant_is_replaced_held_and_removed(conf, service, start_node, tmp_pat
     conf({"api": service.entry("/api")}, ROUTES)
     node.post("/v1/reload")
     assert node.request("POST", "/v1/plants/globex/routes/echo", {}).status == 503
-    until(lambda: "unknown port `spare`" in recloser(node, "status").stdout)
+    assert "unknown port `spare`" in recloser(node, "status").stdout
     assert put(node, "globex", {}).status == 200
 
     node.post("/v1/plants/globex/pause")
@@ -123,6 +123,30 @@ def test_a_plant_is_replaced_held_and_removed(conf, service, start_node, tmp_pat
     assert node.request("POST", "/v1/plants/globex/routes/echo", {}).status == 404
     assert put(node, "globex", {}).status == 201
     assert node.case(case, wait=20)["outcome"] == "completed"
+
+
+LATE_COMMITS = """
+from recloser.ports.base import PortActor
+from recloser.ports.store import committer
+
+committer.UNAWAITED_S = 60
+
+class Unused(PortActor):
+    async def handle(self, call):
+        raise NotImplementedError
+"""
+
+
+def test_status_names_a_held_plant_whose_alert_waits_for_a_commit(conf, service, start_node):
+    ports = {"api": service.entry("/api"), "late": {"type": "late_commits:Unused"}}
+    folder = conf(ports | {"spare": service.entry("/spare")}, ROUTES)
+    (folder / "late_commits.py").write_text(LATE_COMMITS)
+    node = start_node(folder)
+    assert put(node, "globex", {"ports": {"spare": {"max_attempts": 1}}}).status == 201
+
+    conf(ports, ROUTES)
+    node.post("/v1/reload")
+    assert "unknown port `spare`" in recloser(node, "status").stdout
 
 
 def test_damaged_settings_hold_only_their_own_plant(tmp_path):
