@@ -57,6 +57,7 @@ class PlantSupervisor(PlantActor):
             self._supervise(message)
         elif isinstance(message, StoreChanged):
             self._bounce(RUNNER)
+            self._update_held_alert()
         elif isinstance(message, Ask):
             self._operate(message)
 
@@ -86,9 +87,15 @@ class PlantSupervisor(PlantActor):
             self._tell(RUNNER, Reconfigured())
         else:
             self._add(RUNNER, _Child("runner", ""))
-        if plant.conf.held and not plant.store.down:
+        self._update_held_alert()
+
+    def _update_held_alert(self) -> None:
+        plant = self._plant
+        if plant.store.down:
+            return
+        if plant.conf.held:
             raise_alert(plant, "plant_held", "", f"the plant is held, since its file has a mistake: {plant.conf.held}")
-        elif not plant.store.down:
+        else:
             clear_alert(plant, "plant_held", "")
 
     def _add(self, name: str, child: _Child) -> None:
