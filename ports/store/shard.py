@@ -7,10 +7,9 @@ the log holds. A key that lives for a moment then never reaches LMDB, and a page
 import asyncio
 import heapq
 import logging
-import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
@@ -18,12 +17,13 @@ import lmdb
 
 from recloser.actors.model.store import Damaged, StoreDown
 
+from . import checkpoints
 from .checksums import checked, with_checksum
 from .committer import Committer
 from .keys import LAST_COMMIT, MAX_KEY_BYTES, WAL_NOTE
 from .lmdb_file import Batch, LmdbFile, Record
 from .packing import pack, unpack
-from .wal import MARKER_BYTES, Wal, WalNote
+from .wal import Wal
 from .wal_file import WalFile
 
 log = logging.getLogger("recloser")
@@ -42,8 +42,8 @@ _PROBE_KEYS = [b"\0probe" + number.to_bytes(1) for number in range(256)]
 _PROBE_PAGE = bytes(3000)
 """A probe fills a mebibyte, so that a few free pages do not count as a recovery. Freed pages are scattered, so it does
 that a page at a time."""
-_READS_OF_LOG = 3
-_SCAN_PAGE = (8, 512)
+_FIRST_PAGE_KEYS = 8
+_LARGEST_PAGE_KEYS = 512
 _PAST_ALL = b"\xff" * (MAX_KEY_BYTES + 1)
 
 
@@ -82,10 +82,11 @@ class Shard:
         self._recounted: set[bytes] = set()
         self._pending: Batch = {}
         self._pending_bytes = 0
-        self._waiting: list[Callable[[bool], object]] = []
+        self._waiting_for_next: list[Callable[[bool], object]] = []
         self._committing: Batch = {}
-        self._committed: list[Callable[[bool], object]] = []
-        self._freeing = self._probe_due = False
+        self._waiting_for_commit: list[Callable[[bool], object]] = []
+        self._freeing = False
+        self._probe_due = False
         self._purpose: Literal["work", "free", "probe"] = "work"
         """What the batch that is being committed is for."""
         self._wal_file = wal_file
@@ -93,10 +94,11 @@ class Shard:
         """The batch that is being committed, as it goes into the log. Empty for a checkpoint."""
         self._next_marker = b""
         """The log's, after the checkpoint that is being written. Empty if the log is not to be used."""
-        self._may_log = self._is_finishing = False
+        self._may_log = False
+        self._is_finishing = False
         self._checkpoint_timer: asyncio.TimerHandle | None = None
         try:
-            self._wal = self._read_wal(path.parent)
+            self._wal = checkpoints.read_log(self.file, path.parent)
         except Damaged:
             self.file.close()
             raise
@@ -104,32 +106,6 @@ class Shard:
         if wal_file and self.file.get(WAL_NOTE):
             wal_file.hold(self._checkpoint_soon)
             self._checkpoint_soon()
-
-    def _read_wal(self, folder: Path) -> Wal:
-        """The shard's owner may be writing to the log meanwhile, or make a checkpoint and start it again."""
-        failures = 0
-        while note := self._stored_note():
-            try:
-                wal = Wal.read(folder, note)
-            except Damaged:
-                if self._is_still_stored(note.marker):
-                    failures += 1
-                if failures == _READS_OF_LOG:
-                    raise
-            else:
-                if self._is_still_stored(note.marker):
-                    return wal
-        return Wal()
-
-    def _stored_note(self) -> WalNote | None:
-        stored = self.file.get(WAL_NOTE)
-        return WalNote(*unpack(checked(WAL_NOTE, stored))) if stored else None
-
-    def _is_still_stored(self, marker: bytes) -> bool:
-        """If not, a checkpoint has taken in the log that has this marker."""
-        self.file.drop_snapshot()
-        note = self._stored_note()
-        return note is not None and note.marker == marker
 
     @property
     def is_quick(self) -> bool:
@@ -191,7 +167,7 @@ class Shard:
     def scan(self, prefix: bytes, start: bytes = b"", *, backwards: bool = False) -> Iterator[Record]:
         """Keys under `prefix`, without it, from `start` on (or back). No cursor is held between items."""
         edge = prefix + (start or b"\xff" * backwards)
-        size = _SCAN_PAGE[0]
+        size = _FIRST_PAGE_KEYS
         while True:
             page, may_go_on = self.file.page(prefix, edge, size, backwards)
             last = page[-1][0] if may_go_on else None
@@ -205,7 +181,7 @@ class Shard:
             if last is None:
                 return
             edge = last if backwards else last + b"\0"
-            size = min(size * 4, _SCAN_PAGE[1])
+            size = min(size * 4, _LARGEST_PAGE_KEYS)
 
     def _logged_keys(self, prefix: bytes, edge: bytes, last: bytes | None, backwards: bool) -> dict[bytes, None]:
         """Those that lie within a page of a scan, in its order."""
@@ -222,9 +198,9 @@ class Shard:
             then(True)  # nothing has been written since the failure
         elif self._pending:
             self._committer.want(self, awaited=True)
-            self._waiting.append(then)
+            self._waiting_for_next.append(then)
         elif self._committing:
-            self._committed.append(then)
+            self._waiting_for_commit.append(then)
         else:
             then(True)
 
@@ -232,8 +208,12 @@ class Shard:
         future = asyncio.get_running_loop().create_future()
 
         def settle(durable: bool) -> None:
-            if not future.done():
-                future.set_result(None) if durable and not self.down else future.set_exception(StoreDown(self.down))
+            if future.done():
+                return
+            if durable and not self.down:
+                future.set_result(None)
+            else:
+                future.set_exception(StoreDown(self.down))
 
         self.when_synced(settle)
         return future
@@ -247,7 +227,7 @@ class Shard:
             self._freeing = False
         if self._pending:
             durable: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-            self._waiting.append(lambda outcome: None if durable.done() else durable.set_result(outcome))
+            self._waiting_for_next.append(lambda outcome: None if durable.done() else durable.set_result(outcome))
             self._committer.want(self, awaited=True)
             if not await durable:
                 raise StoreDown(self.down)
@@ -255,17 +235,7 @@ class Shard:
 
     def copy_to(self, path: Path) -> None:
         """One LMDB file with no log, that holds at least what this reader shows. It never holds up the owner."""
-        path.touch(0o600)
-        with path.open("wb") as target:
-            self.file.env.copyfd(target.fileno(), compact=True)
-        with closing(LmdbFile(path, sys.maxsize, readonly=False, sync=False)) as copy:
-            if marker := copy.get(WAL_NOTE):
-                is_later = marker != self.file.get(WAL_NOTE)  # then a checkpoint has taken in our log
-                batch = ({} if is_later else self._wal.values) | {WAL_NOTE: None}
-                copy.make_room(self._wal.size, len(batch))
-                with copy.writing(batch, lambda: None):
-                    pass
-        Path(f"{path}-lock").unlink(missing_ok=True)
+        checkpoints.copy_with_log(self.file, self._wal, path)
 
     def limit_size(self, map_bytes: int) -> None:
         if map_bytes != self.file.reserve.map_bytes:
@@ -295,21 +265,25 @@ class Shard:
         while self._recounted:
             key = self._recounted.pop()
             self._pending[key] = pack(self._counters[key])
-        self._purpose = "work" if not self.down else "free" if self._pending else "probe"
-        if self._purpose == "probe":
+        if not self.down:
+            self._purpose = "work"
+        elif self._pending:
+            self._purpose = "free"
+        else:
+            self._purpose = "probe"
             self._pending = dict.fromkeys(_PROBE_KEYS, _PROBE_PAGE)
         self._last_commit = _Commit(self._last_commit.number + 1, max(self._last_commit.at_ms, self._now_ms()))
         self._pending[LAST_COMMIT] = pack([*self._last_commit])
         self._committing = self._pending
-        self._committed = self._waiting
+        self._waiting_for_commit = self._waiting_for_next
         self._pending = {}
-        self._waiting = []
+        self._waiting_for_next = []
         keys = len(self._wal.values) + len(self._committing)
         self._record = self._add_to_log() if self._may_log and keys <= CHECKPOINT_KEYS else b""
         if not self._record:
             self.file.make_room(self._wal.size + self._pending_bytes, keys)
         self._pending_bytes = 0
-        return len(self._committed)
+        return len(self._waiting_for_commit)
 
     def _add_to_log(self) -> bytes:
         if self._wal_file is None or self._pending_bytes > self._wal_file.size // 2:
@@ -333,40 +307,24 @@ class Shard:
         with self.file.writing(batch, applied) as transaction:
             if self._purpose != "free":
                 self.file.reserve.claim(transaction, len(batch))
-            note = self._next_note(transaction) if self._purpose == "work" else None
-            self._next_marker = note.marker if note else b""
-            if note:
-                transaction.put(WAL_NOTE, with_checksum(WAL_NOTE, pack(note)))
-            else:
-                transaction.delete(WAL_NOTE)
-
-    def _next_note(self, transaction: lmdb.Transaction) -> WalNote | None:
-        """The log is used only while LMDB has room for all that it can hold. Near a limit, each commit is checked."""
-        wal_file = self._wal_file
-        if wal_file is None or self._is_finishing:
-            return None
-        try:
-            self.file.reserve.claim(transaction, CHECKPOINT_KEYS * 2, more_bytes=wal_file.size * 2)
-            wal_file.open()
-        except OSError:
-            return None
-        return WalNote(os.urandom(MARKER_BYTES), wal_file.path.name, wal_file.size)
+            wal_file = self._wal_file if self._purpose == "work" and not self._is_finishing else None
+            self._next_marker = checkpoints.name_next_log(self.file, transaction, wal_file, CHECKPOINT_KEYS)
 
     def ended(self, failure: str) -> None:
         if self.down == "closed":
             return
-        waiting = self._committed
+        waiting = self._waiting_for_commit
         self._note_written(failure)
         self._committing = {}
-        self._committed = []
+        self._waiting_for_commit = []
         self.commits += 1
         was_down = self.down
         if failure or self._purpose == "probe":
             self.down = failure
         if failure and self._purpose != "probe":  # later writes were built on those that are lost
-            waiting += self._waiting
+            waiting += self._waiting_for_next
             self._pending = {}
-            self._waiting = []
+            self._waiting_for_next = []
             self._pending_bytes = 0
             self._counters = {}
             self._recounted = set()
@@ -401,7 +359,7 @@ class Shard:
         if failure:
             self.file.recover()
             with suppress(lmdb.Error, Damaged):
-                if self._wal.values and not self._is_still_stored(self._wal.marker):
+                if self._wal.values and not checkpoints.is_current_log(self.file, self._wal.marker):
                     self._wal = Wal()  # the checkpoint landed after all, and older values would undo part of it
         else:
             self._wal = Wal(self._next_marker)
