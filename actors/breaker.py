@@ -1,6 +1,5 @@
 """The breaker actor: the gate in front of one plant's port. It also holds calls that are over the port's limits."""
 
-import asyncio
 from collections import OrderedDict
 
 from attrs import Factory, define
@@ -12,6 +11,7 @@ from .engine.alerts import clear_alert, raise_alert
 from .engine.budgets import BudgetMeter
 from .engine.reply_checks import checked
 from .envelopes import Abandon, Answer, Attempt, Exited, Reconfigured, Recovered, settled
+from .host.pacer import Pacer
 from .host.shared_rates import SharedTurn
 from .model import breaker_rules as rules
 from .model import latency
@@ -88,9 +88,7 @@ class Breaker(PlantActor):
         plant = self._plant
         budget = self._spec.policy.budget
         self._throttle = Throttle()
-        self._next_turn_s = 0.0
-        self._pacing: asyncio.TimerHandle | None = None
-        self._shared_turn = SharedTurn(plant.host.rates, self._port, plant.host.clock.monotonic)
+        self._pacer = Pacer(SharedTurn(plant.host.rates, self._port, plant.host.clock.monotonic), self._release)
         self._budget = BudgetMeter(plant, self._port, budget) if budget else None
 
     def _receive_envelope(self, message: object, sender: ActorAddress) -> None:
@@ -134,10 +132,10 @@ class Breaker(PlantActor):
         if gate.circuit.phase == "closed":
             return True
         now_ms = self._now_ms()
-        circuit = rules.at(gate.circuit, self._spec.policy.breaker, now_ms)
         if attempt.repeated and now_ms < gate.no_repeats_until_ms:
             return False
-        return circuit.phase == "half_open" and not circuit.probing
+        _, is_admitted = rules.admit(gate.circuit, self._spec.policy.breaker, now_ms)
+        return is_admitted
 
     def _has_room(self) -> bool:
         if self._budget and self._budget.wait_ms():  # the call is to be turned away, and needs no turn for that
@@ -147,35 +145,7 @@ class Breaker(PlantActor):
         if flying >= policy.max_in_flight or (self._spec.isolated and flying >= policy.processes):
             return False
         is_paced = policy.rate_per_s or policy.shared_rate_per_s or self._throttle.is_limiting
-        return not is_paced or self._take_paced_turn()
-
-    def _take_paced_turn(self) -> bool:
-        policy = self._spec.policy
-        rate_per_s = policy.rate_per_s
-        catch_up_s = 0.002  # the loop's timers are good to a millisecond
-        found_per_s = self._throttle.rate_per_s(self._now_ms())
-        if found_per_s and (rate_per_s is None or found_per_s < rate_per_s / 2):
-            catch_up_s = 0.05  # a busy loop must not lower the rate, since the next estimate starts from it
-        if found_per_s:
-            rate_per_s = min(found_per_s, rate_per_s or found_per_s)
-        now_s = self._loop.time()
-        if rate_per_s and now_s < self._next_turn_s - 0.002:
-            self._look_again(self._next_turn_s - now_s)
-            return False
-        if policy.shared_rate_per_s and (wait_s := self._shared_turn.take(policy.shared_rate_per_s)):
-            self._look_again(wait_s)
-            return False
-        if rate_per_s:
-            self._next_turn_s = max(self._next_turn_s, now_s - catch_up_s) + 1 / rate_per_s
-        return True
-
-    def _look_again(self, delay_s: float) -> None:
-        if self._pacing is None:
-            self._pacing = self._loop.call_later(delay_s, self._turn_came)
-
-    def _turn_came(self) -> None:
-        self._pacing = None
-        self._release()
+        return not is_paced or self._pacer.take_turn(policy, self._throttle.rate_per_s(self._now_ms()))
 
     def _release(self) -> None:
         while self._waiting:
@@ -311,8 +281,7 @@ class Breaker(PlantActor):
         before = self._spec
         self._spec = self._plant.conf.ports[self._port]
         if before.fingerprint != self._spec.fingerprint:
-            if self._pacing:
-                self._pacing.cancel()
+            self._pacer.close()
             self._start_limits()
             if not self._plant.store.down:
                 clear_alert(self._plant, OVER_BUDGET, self._port)
