@@ -120,15 +120,15 @@ class Breaker(PlantActor):
         return gate
 
     def _offer(self, attempt: Attempt) -> None:
-        if not self._may_pass(attempt):
-            self._reject(attempt)
+        gate = self._gate_of(attempt)
+        if not self._may_pass(attempt, gate):
+            self._reject(attempt, gate)
         elif not self._waiting and self._has_room():
-            self._admit(attempt)
+            self._admit(attempt, gate)
         else:
             self._waiting[attempt.id] = attempt
 
-    def _may_pass(self, attempt: Attempt) -> bool:
-        gate = self._gate_of(attempt)
+    def _may_pass(self, attempt: Attempt, gate: _Gate) -> bool:
         if gate.circuit.phase == "closed":
             return True
         now_ms = self._now_ms()
@@ -149,14 +149,18 @@ class Breaker(PlantActor):
 
     def _release(self) -> None:
         while self._waiting:
-            if not self._may_pass(next(iter(self._waiting.values()))):
-                self._reject(self._waiting.popitem(last=False)[1])
+            attempt = next(iter(self._waiting.values()))
+            gate = self._gate_of(attempt)
+            if not self._may_pass(attempt, gate):
+                del self._waiting[attempt.id]
+                self._reject(attempt, gate)
             elif self._has_room():
-                self._admit(self._waiting.popitem(last=False)[1])
+                del self._waiting[attempt.id]
+                self._admit(attempt, gate)
             else:
                 return
 
-    def _admit(self, attempt: Attempt) -> None:
+    def _admit(self, attempt: Attempt, gate: _Gate) -> None:
         plant = self._plant
         port = plant.addresses.get(self._target)
         if attempt.call.side_effect and (plant.paused or plant.store.down):
@@ -169,14 +173,12 @@ class Breaker(PlantActor):
             if self._budget:
                 self._budget.count({CALLS: 1})
             now_ms = self._now_ms()
-            gate = self._gate_of(attempt)
             if gate.circuit.phase != "closed":
                 self._become(gate, rules.admit(gate.circuit, self._spec.policy.breaker, now_ms)[0])
             self._flying[attempt.id] = _Flight(attempt, gate, gate.circuit.epoch, port, now_ms)
             self.send(port, attempt)
 
-    def _reject(self, attempt: Attempt) -> None:
-        gate = self._gate_of(attempt)
+    def _reject(self, attempt: Attempt, gate: _Gate) -> None:
         circuit = gate.circuit
         if circuit.held:
             why = "an operator holds the breaker open"
