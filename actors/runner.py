@@ -202,7 +202,7 @@ class CaseRunner(PlantActor):
         case, plant = run.case, self._plant
         try:
             if case.strikes or plant.host.crash_marker:
-                return await self._run_carefully(run)
+                return await self._run_with_strike(run)
             return await execute(run)
         except StoreDown:
             raise
@@ -213,10 +213,11 @@ class CaseRunner(PlantActor):
             log.exception("a case raised", extra=about)
             return set_aside(plant, case, Error("internal_error", plant.conf.scrubber.text(repr(error))[:500]))
 
-    async def _run_carefully(self, run: Run) -> RunResult:
+    async def _run_with_strike(self, run: Run) -> RunResult:
+        """Commits a strike against the case first, which stays if it kills the worker."""
         case = run.case
         plant = self._plant
-        poison = self._plant.host.poison
+        poison = plant.host.poison
         if poison.is_poison(case):
             return set_aside(plant, case, Error("poison", "its worker died again and again while running it"))
         async with poison.turn(case):

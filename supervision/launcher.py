@@ -84,8 +84,8 @@ class Launcher:
         self._last_reload = LastReload()
         self._ready = False
         self._build_at_s = 0.0
-        self._line: socket.socket | None = None
-        self._vital: list[int] = []
+        self._socket: socket.socket | None = None
+        self._exit_pipes: list[int] = []
         """The pipe that closes when the node supervisor dies, once it has sent it."""
 
     def __enter__(self) -> Self:
@@ -106,26 +106,26 @@ class Launcher:
                     raise LaunchError("the node did not start; the log above says why")
                 self.tend(0.1)
         except BaseException:
-            self._demolish()
+            self._tear_down()
             raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._demolish()
+        self._tear_down()
         self._boot.listener.close()
         os.close(self._lock)
 
     def tend(self, wait_s: float) -> None:
         """Listens for the node supervisor for up to `wait_s`. Call it at least every second or so."""
         _reap_orphans()
-        if self._line is None:
+        if self._socket is None:
             time.sleep(max(0, min(wait_s, self._build_at_s - time.monotonic())))
             if time.monotonic() >= self._build_at_s:
                 self._build()
             return
         self._listen(wait_s)
         if self._broken or self._silent_s > self._patience_s:
-            self._demolish()
+            self._tear_down()
             self._restarts.count += 1
             delay_ms = self._restarts.delay_ms(self._boot.conf.registry.supervision, self._boot.clock.now_ms())
             self._build_at_s = time.monotonic() + delay_ms / 1000
@@ -136,9 +136,9 @@ class Launcher:
         """Lets running cases finish for a bounded time. What is left stays queued on disk."""
         within_ms = self._boot.conf.registry.supervision.drain_ms if within_ms is None else within_ms
         deadline = time.monotonic() + within_ms / 1000 + STOP_HOOK_S + 2
-        if self._line:
+        if self._socket:
             with suppress(OSError):
-                self._line.send(str(within_ms).encode())
+                self._socket.send(str(within_ms).encode())
             while time.monotonic() < deadline and not self._broken:
                 self._listen(0.1)
 
@@ -149,8 +149,8 @@ class Launcher:
     def _build(self) -> None:
         self._take_reloaded_conf()
         remove_drafts(self.folder.path / "streams", older_than_s=0)  # no process is left that could be writing one
-        self._line, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
-        self._line.setblocking(False)
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
+        self._socket.setblocking(False)
         theirs.setblocking(False)
         self._broken = False
         self._silent_s = 0.0
@@ -180,26 +180,27 @@ class Launcher:
                 logs.Formatter.scrubber = self._boot.conf.scrubber
 
     def _listen(self, wait_s: float) -> None:
-        assert self._line
+        assert self._socket
         # A long gap means that the launcher itself was stalled, and is not held against the node.
-        self._silent_s += min(0.5, (now_s := time.monotonic()) - self._listened_s)
+        now_s = time.monotonic()
+        self._silent_s += min(0.5, now_s - self._listened_s)
         self._listened_s = now_s
-        readable = select.select([self._line.fileno(), *self._vital], [], [], wait_s)[0]
-        self._broken |= any(pipe in readable for pipe in self._vital)
+        readable = select.select([self._socket.fileno(), *self._exit_pipes], [], [], wait_s)[0]
+        self._broken |= any(pipe in readable for pipe in self._exit_pipes)
         with suppress(BlockingIOError, ConnectionError):
             while True:
-                report, pipes, _, _ = socket.recv_fds(self._line, 1, 1)
-                self._vital += pipes
+                report, pipes, _, _ = socket.recv_fds(self._socket, 1, 1)
+                self._exit_pipes += pipes
                 self._silent_s = 0
                 self._ready = report == b"1"
 
-    def _demolish(self) -> None:
+    def _tear_down(self) -> None:
         self._lifeline.end_group()
-        if self._line:
-            self._line.close()
-        while self._vital:
-            os.close(self._vital.pop())
-        self._line = None
+        if self._socket:
+            self._socket.close()
+        while self._exit_pipes:
+            os.close(self._exit_pipes.pop())
+        self._socket = None
         self._ready = False
 
 
@@ -222,4 +223,7 @@ def _reap_orphans() -> None:
 def _url_of(listener: socket.socket, tls: ssl.SSLContext | None) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+    if ":" in host:
+        host = f"[{host}]"
+    scheme = "https" if tls else "http"
+    return f"{scheme}://{host}:{port}"

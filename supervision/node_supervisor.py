@@ -59,11 +59,11 @@ class NodeSupervisor(ProcessActor):
     also tells the gateways where the others are, and passes a reloaded conf to all of them."""
 
     inherited: ClassVar[tuple[Boot, socket.socket, LastReload, int]]
-    """From the launcher: the boot values, the line to it, its copy of the conf, and how often it has rebuilt."""
+    """From the launcher: the boot values, the socket to it, its copy of the conf, and how often it has rebuilt."""
 
     def born(self) -> None:
         self._boot, self._launcher, self._last_reload, self._rebuilds = self.inherited
-        self._show_life()
+        self._send_exit_pipe()
         self._signals = _pipe_of_signals()
         self._gateways = [
             Child(f"{GATEWAY}-{index}" if index else GATEWAY, GATEWAY, index) for index in range(self._boot.gateways)
@@ -84,9 +84,9 @@ class NodeSupervisor(ProcessActor):
             self._alert("node_rebuilt", "node", "the node supervisor died or hung, and the launcher rebuilt the node")
         steady_ms = self._boot.conf.registry.supervision.within_ms if self._rebuilds else 0
         self.wakeupAfter(timedelta(milliseconds=steady_ms), _STEADY)
-        self.woken(None)
+        self._tick()
 
-    def _show_life(self) -> None:
+    def _send_exit_pipe(self) -> None:
         """Hands the launcher a pipe whose other end only this process holds, so that it sees a death at once."""
         theirs, ours = os.pipe()
         socket.send_fds(self._launcher, [b"0"], [theirs])
@@ -100,16 +100,20 @@ class NodeSupervisor(ProcessActor):
 
     def woken(self, payload: object) -> None:
         if payload == _STEADY:
-            return self._alert("node_rebuilt", "node", None)
-        if isinstance(payload, str):
-            return self._restart(next(child for child in self._children if child.name == payload))
+            self._alert("node_rebuilt", "node", None)
+        elif isinstance(payload, str):
+            self._restart(next(child for child in self._children if child.name == payload))
+        else:
+            self._tick()
+
+    def _tick(self) -> None:
         for child in self._children:
             child.patience_ms -= TICK_MS
             if child.pid and child.patience_ms < 0:
                 log.error("a process has stopped answering, and is killed", extra={"actor": child.name})
                 child.kill()
         self._report()
-        return self.wakeupAfter(timedelta(milliseconds=TICK_MS))
+        self.wakeupAfter(timedelta(milliseconds=TICK_MS))
 
     def readable(self, descriptors: list[int]) -> None:
         if self._launcher.fileno() in descriptors:
@@ -139,33 +143,45 @@ class NodeSupervisor(ProcessActor):
                 self._start(port, plant_id=envelope.plant_id, port=envelope.port)
         elif isinstance(envelope, Dismiss) and (child := self._ports.get(envelope.name)):
             child.patience_ms = STOP_HOOK_S * 1000
-            self._tell(child, envelope) if envelope.gently and child.endpoint else child.kill()
+            if envelope.gently and child.endpoint:
+                self._tell(child, envelope)
+            else:
+                child.kill()
 
     def delivered(self) -> None:
         self._report()
 
     def _start(self, child: Child, **given: object) -> None:
-        gateway, worker = (fleet.gateway, fleet.worker) if (fleet := self._boot.fleet) else (FirstGateway, Worker)
-        actor = {GATEWAY: ExtraGateway if child.index else gateway, "worker": worker, "port": IsolatedPort}[child.kind]
         given |= {
             "boot": self._boot,
             "index": child.index,
             "crash_marker": child.crash_marker if child.crashed else None,
         }
         try:
-            child.process = fork_actor(self, actor, given)
+            child.process = fork_actor(self, self._actor_of(child), given)
         except OSError as error:
             log.error("a process could not be started: %s", error, extra={"actor": child.name})
-            return self._exited(child)
+            self._exited(child)
+            return
         child.reloads = self._boot.reloads
         child.patience_ms = float("inf") if child.owner else START_MS
-        return None
+
+    def _actor_of(self, child: Child) -> type[ProcessActor]:
+        fleet = self._boot.fleet
+        if child.kind == "port":
+            return IsolatedPort
+        if child.kind == "worker":
+            return fleet.worker if fleet else Worker
+        if child.index:
+            return ExtraGateway
+        return fleet.gateway if fleet else FirstGateway
 
     def _heard(self, child: Child, peer: Endpoint) -> None:
         is_new = child.endpoint is None
         child.endpoint = peer
         if child.owner:
-            return self._tell(child.owner, Spawned(child.name, child.pid or 0, list(peer)))
+            self._tell(child.owner, Spawned(child.name, child.pid or 0, list(peer)))
+            return
         child.patience_ms = self._boot.conf.registry.supervision.heartbeat_timeout_ms
         if is_new:
             self._send_conf(child)
@@ -173,7 +189,6 @@ class NodeSupervisor(ProcessActor):
             if self._drain_ms is not None:
                 self._tell(child, Drain(0))
             self._alert("held_down", child.name, None)
-        return None
 
     def _exited(self, child: Child) -> None:
         if child.endpoint:
@@ -198,7 +213,8 @@ class NodeSupervisor(ProcessActor):
 
     def _after_death(self, child: Child) -> None:
         if self._drain_ms is not None:
-            return self._go_on_draining()
+            self._go_on_draining()
+            return
         child.restarts.count += 1
         child.crashed = not child.restarts.wanted
         delay_ms = child.restarts.delay_ms(self._boot.conf.registry.supervision, self._boot.clock.now_ms())
@@ -206,7 +222,10 @@ class NodeSupervisor(ProcessActor):
         if child.restarts.held:
             self._alert("held_down", child.name, f"{child.name} keeps dying, and is held down for {delay_ms} ms")
             self._send_roster()
-        return self.wakeupAfter(timedelta(milliseconds=delay_ms), child.name) if delay_ms else self._restart(child)
+        if delay_ms:
+            self.wakeupAfter(timedelta(milliseconds=delay_ms), child.name)
+        else:
+            self._restart(child)
 
     def _restart(self, child: Child) -> None:
         if child.pid is None and not child.awaits_restart and self._drain_ms is None:

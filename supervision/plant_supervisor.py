@@ -56,7 +56,7 @@ class PlantSupervisor(PlantActor):
         elif isinstance(message, Supervise):
             self._supervise(message)
         elif isinstance(message, StoreChanged):
-            self._bounce(RUNNER)
+            self._restart_now(RUNNER)
             self._update_held_alert()
         elif isinstance(message, Ask):
             self._operate(message)
@@ -149,7 +149,7 @@ class PlantSupervisor(PlantActor):
                 plant, "held_down", name, plant.conf.scrubber.text(f"{name} is held down for {delay_ms} ms: {why}")
             )
 
-    def _bounce(self, name: str) -> None:
+    def _restart_now(self, name: str) -> None:
         self._children[name].wanted_down = True
         if not self._tell(name, ActorExitRequest()):
             self._start(name)
@@ -162,7 +162,7 @@ class PlantSupervisor(PlantActor):
         if name not in self._children:
             return ask.refuse(Refusal("not_found", "unknown_path", unknown("actor", name, self._children)))
         self._children[name].restarts.count += 1
-        self._bounce(name)
+        self._restart_now(name)
         return ask.reply("done", {})
 
     def _rows(self, name: str) -> list[ActorRow]:

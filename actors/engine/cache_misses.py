@@ -77,7 +77,8 @@ async def follow(miss: Miss, scope: Scope, within: object, path: str) -> Json:
         miss.sleepers.add((run.case.id, path))
         await scope.wait(asleep)
         return None
-    miss.waiters.add(waiter := run.loop.create_future())
+    waiter = run.loop.create_future()
+    miss.waiters.add(waiter)
     try:
         with _needing(miss, within):
             return await (run.idle if miss.leader[0] == run.case.id else run.guard)(waiter, scope.timeouts)

@@ -32,7 +32,7 @@ async def outcome(scope: Scope, path: str, exchange: Exchange, enqueued: Enqueue
             raise
         scope.run.journal.remember(ChildCutShort, path, None, ChildCutShort)
         _cancel(scope.run, child)
-        ended = await _ending(Scope(scope.run, (), True), path, enqueued._replace(run=scope.run.case.run))
+        ended = await _ending(Scope(scope.run, unwinding=True), path, enqueued._replace(run=scope.run.case.run))
         if ended.outcome[0] != "completed":
             raise
     if ended.outcome[0] != "completed" and scope.run.journal.recall(ChildCutShort, path) is not None:
@@ -76,10 +76,10 @@ def _look(run: Run, path: str, enqueued: Enqueued) -> ChildEnded | None:
     if child.is_final and enqueued.run < parent.run:
         _redrive_once(run, path, child)
     if not any(waiter[0] == parent.id and waiter[1] == path for waiter in child.waiters):
-        if not child.is_final and (hopeless := _hopeless(plant, parent, child)):
+        if not child.is_final and (failed := _why_it_cannot_end(plant, parent, child)):
             if not enqueued.receipt["duplicate"]:
                 _cancel(run, child)
-            return hopeless
+            return failed
         child.waiters = [*child.waiters, [parent.id, path]]
         plant.store.cases.save(child)
     return _ended(child) if child.is_final else None
@@ -87,7 +87,8 @@ def _look(run: Run, path: str, enqueued: Enqueued) -> ChildEnded | None:
 
 def _redrive_once(run: Run, path: str, child: Case) -> None:
     """A parent's redrive tries every failure again, and so its child's."""
-    is_wanted = _ended(child).may_be_redriven or _ended(child).committed or child.shadowed
+    ended = _ended(child)
+    is_wanted = ended.may_be_redriven or ended.committed or child.shadowed
     if is_wanted and run.journal.recall(ChildRedriven, path) != ChildRedriven(run.case.run):
         run.journal.record(path, ChildRedriven(run.case.run))
         force = run.case.was_forced
@@ -96,7 +97,7 @@ def _redrive_once(run: Run, path: str, child: Case) -> None:
             run.services.offer(child)
 
 
-def _hopeless(plant: Plant, parent: Case, child: Case) -> ChildEnded | None:
+def _why_it_cannot_end(plant: Plant, parent: Case, child: Case) -> ChildEnded | None:
     """A child cannot end if it is one of the cases that the parent holds up, or stands in line behind one."""
     held_up = [(parent, 1)]
     seen = {parent.id}

@@ -148,7 +148,7 @@ class StepContext:
 
     def undoing(self) -> "StepContext":
         """For an `undo`, which no cancel and no timeout ends."""
-        return StepContext(Scope(self._run, (), True), plant_state.Reads(None), self._miss, _ANY)
+        return StepContext(Scope(self._run, unwinding=True), plant_state.Reads(None), self._miss, _ANY)
 
     def rounds(self, path: str, start: Exchange) -> Rounds:
         return Rounds(self._scope, path, start)
@@ -173,7 +173,7 @@ class StepContext:
 
     def unwinding(self, path: str) -> AbstractContextManager["tuple[StepContext, Timeout]"]:
         """For a `finally` of steps that were cut short."""
-        context = StepContext(Scope(self._run, (), True), self._reads, self._miss, _ANY, self.undo_stack)
+        context = StepContext(Scope(self._run, unwinding=True), self._reads, self._miss, _ANY, self.undo_stack)
         return context.timed(path, FINALLY_MS)
 
     @contextmanager

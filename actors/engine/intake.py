@@ -80,9 +80,8 @@ def accept(plant: Plant, route_name: str, item: Item, headers: dict[str, str], p
             ledger_key = digest([route.name, key])
             content = item.content or digest(body)
             known = plant.store.table("intake").get(ledger_key)
-            if (
-                not known and key is not as_written and repr(key) != repr(as_written)
-            ):  # release 0.1.0 stored 1.0 as it was written
+            if not known and key is not as_written and repr(key) != repr(as_written):
+                # Release 0.1.0 stored a key such as 1.0 as it was written.
                 known = plant.store.table("intake").get(digest([route.name, as_written]))
             receipt = known and _repeated(plant, route, LedgerRow(*known), content, parent)
             if receipt:

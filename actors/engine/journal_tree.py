@@ -204,12 +204,13 @@ class JournalTree:
         data, step = entry.data, entry.step
         match data:
             case kinds.Intent(port=port):
-                is_unsettled = step in self._case.unsettled
-                return _committed(f"a side effect at port {port}", step) if is_unsettled else Facts(True, True)
+                if step in self._case.unsettled:
+                    return _committed(f"a side effect at port {port}", step)
+                return Facts(has_entries=True, has_intent=True)
             case _ if getattr(data, "shadow", False) or type(data) is kinds.ShadowLoopAt:
-                return Facts(True, may_change=True, has_held_back=type(data) is not kinds.Signalled)
+                return Facts(has_entries=True, may_change=True, has_held_back=type(data) is not kinds.Signalled)
             case kinds.EffectResult(source="shadow"):
-                return Facts(True, may_change=True, has_held_back=True)
+                return Facts(has_entries=True, may_change=True, has_held_back=True)
             case kinds.EffectResult(kind="ok", port=port):
                 return _committed(f"a side effect at port {port}", step)
             case kinds.StateWritten(conflict=False):
@@ -225,17 +226,17 @@ class JournalTree:
             case kinds.ChildEnded(outcome=["failed", *_]):
                 if data.may_be_redriven:
                     return _failed()
-                return Facts(True, has_open_failure=True, has_conflict=True, compensation=data.committed)
+                return Facts(has_entries=True, has_open_failure=True, has_conflict=True, compensation=data.committed)
             case kinds.ChildEnded(may_be_redriven=True):
-                return Facts(True, may_change=True)
+                return Facts(has_entries=True, may_change=True)
             case _ if isinstance(data, _STANDING):
-                return Facts(True, True)
+                return Facts(has_entries=True, has_intent=True)
             case kinds.StateRead():
-                return Facts(True, may_change=True, has_loose_read=True)
+                return Facts(has_entries=True, may_change=True, has_loose_read=True)
             case kinds.StateWritten():
-                return Facts(True, has_open_failure=True, has_conflict=True)
+                return Facts(has_entries=True, has_open_failure=True, has_conflict=True)
             case kinds.EffectResult(code="key_conflict" | "key_undone"):  # only another input can end it
-                return Facts(True, has_open_failure=True)
+                return Facts(has_entries=True, has_open_failure=True)
             case kinds.EffectResult() | kinds.Enqueued() | kinds.Processed(outcome="failed"):
                 return _failed()
             case kinds.CallResult() if data.kind != "ok":
@@ -245,16 +246,16 @@ class JournalTree:
                 | kinds.CacheShared(outcome=["failed", _, error, *rest])
             ):
                 return _failed(error["port"], rest[0] if rest else 0, 0, error["code"])
-        return Facts(True, may_change=isinstance(data, _READ_FROM_OUTSIDE))
+        return Facts(has_entries=True, may_change=isinstance(data, _READ_FROM_OUTSIDE))
 
 
 def _committed(what: str, step: str) -> Facts:
-    return Facts(True, True, f"{what} (step {step})")
+    return Facts(has_entries=True, has_intent=True, commit=f"{what} (step {step})")
 
 
 def _failed(port: str = "", outage_ms: int = 0, retry_at_ms: int = 0, code: str = "") -> Facts:
     outages = {port: Outage(outage_ms, retry_at_ms, code)} if outage_ms else {}
-    facts = Facts(True, may_change=True, outages=outages)
+    facts = Facts(has_entries=True, may_change=True, outages=outages)
     facts.has_loose_failure = facts.has_open_failure = facts.has_uncompensated_failure = True
     return facts
 

@@ -8,7 +8,7 @@ from ..plant import Plant
 from . import lifecycle
 from .alerts import clear_alert, clear_spent_alerts
 
-_HOPELESS = {
+_WHY_FUTILE = {
     "damaged_record": "its journal is damaged; resolve its side effect if you can, or force a cancel",
     "port_gone": "its port has left the conf; put it back and reload, or cancel the case",
     "plant_gone": "its plant has left the conf; put its file back and reload, or cancel the case",
@@ -27,7 +27,7 @@ def refusal(case: Case, *, force: bool = False, rest: bool = False, by_parent: b
             "conflict", "not_redrivable", f"a case in shadow mode queued it; redrive that one: {case.parent}"
         )
     if case.ending is None:
-        return _futile(_HOPELESS[case.reason]) if case.reason in _HOPELESS else None
+        return _futile(_WHY_FUTILE[case.reason]) if case.reason in _WHY_FUTILE else None
     if case.ending.outlook == "undone":
         return Refusal("conflict", "not_redrivable", "its saga has been undone; submit a new case to try again")
     if case.waiters and case.ending.error and not (force or by_parent):

@@ -71,7 +71,7 @@ class UndoStack:
         while run.plant.conf.options.mode == "shadow":
             why = "it is cancelled, and what it sent earlier cannot be undone while the plant is in shadow mode"
             raise_alert(run.plant, "parked", "shadow", f"a case is parked: {why}", run.case.id, redrivable=False)
-            await Scope(run, (), True).wait(waits.for_operator(waits.CONF, why))
+            await Scope(run, unwinding=True).wait(waits.for_operator(waits.CONF, why))
         run.case.shadowed = False
         run.plant.store.cases.save(run.case)
 
@@ -96,7 +96,7 @@ class UndoStack:
     async def _undo(self, path: str, exchange: Exchange, run_undo: RunUndo) -> None:
         """It waits out an outage, and parks at any other failure. A redrive then tries it again."""
         run = self._run
-        scope = Scope(run, (), True)
+        scope = Scope(run, unwinding=True)
         step = self._step_at(path)
         while True:
             failed = run.journal.recall(UndoFailed, path)

@@ -13,7 +13,7 @@ from ..model.values import Json
 from ..settings.conf_errors import unknown
 from . import checks
 from .functions import Functions, LenientFunctions
-from .likely_mistakes import literal_value, literals, nodes, refuse_traps, root_reads
+from .likely_mistakes import literal_value, literals, nodes, refuse_likely_mistakes, root_reads
 
 ROOTS = ("body", "headers", "vars", "plant", "case")
 
@@ -76,7 +76,7 @@ class Expression:
 
 
 def _checked(text: str, tree: Json, roots: tuple[str, ...]) -> Json:
-    refuse_traps(text, tree, roots)
+    refuse_likely_mistakes(text, tree, roots)
     for node in nodes(tree):
         if node["type"] == "function_expression":
             _check_function(node)

@@ -23,7 +23,7 @@ _LITERAL = re.compile(r"`((?:\\.|[^`\\])*)`", re.DOTALL)
 _LITERAL_NESTING = 64
 
 
-def refuse_traps(text: str, tree: Json, roots: tuple[str, ...]) -> None:
+def refuse_likely_mistakes(text: str, tree: Json, roots: tuple[str, ...]) -> None:
     _refuse_in_tokens(text)
     for name, field in root_reads(tree):
         if name not in roots and name != "@":

@@ -22,7 +22,8 @@ class CrashMarker:
 
     def take(self) -> str:
         """The case in whose code the last worker died, if any."""
-        case_id, self._note[:] = self._note[:], _NOBODY
+        case_id = self._note[:]
+        self._note[:] = _NOBODY
         return case_id.strip(b"\0").decode()
 
     @contextmanager

@@ -1,7 +1,7 @@
 """Finds a case that kills its worker, without blaming those that ran beside it.
 
 After a death, each lease is committed with a strike, which is taken back when the run ends. The case in whose code the
-crash_marker saw the worker die gets more. Should that name nobody, cases with many strikes run one at a time.
+crash marker saw the worker die gets more. Should that name nobody, cases with many strikes run one at a time.
 """
 
 import asyncio
@@ -34,7 +34,8 @@ class PoisonDetector:
         return self._alone if case.strikes >= SUSPECT_STRIKES else nullcontext()
 
     def lease(self, case: Case) -> None:
-        case.strikes += case.id not in self._leased or not case.strikes
+        if case.id not in self._leased or not case.strikes:
+            case.strikes += 1
         self._leased.add(case.id)
 
     def clear_strikes(self, case: Case) -> None:

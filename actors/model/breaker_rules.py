@@ -72,9 +72,9 @@ def record(circuit: Circuit, epoch: int, verdict: Verdict, policy: BreakerPolicy
         return circuit
     if circuit.phase == "half_open":
         return on(circuit, _PROBE_EVENTS[verdict], policy, now_ms)
-    if verdict in ("refusal", "void") or (
-        verdict == "success" and not circuit.recent and circuit.seen >= policy.window
-    ):
+    if verdict in ("refusal", "void"):
+        return circuit
+    if verdict == "success" and not circuit.recent and circuit.seen >= policy.window:  # it would change no count
         return circuit
     circuit = _counted(circuit, verdict == "failure", policy.window)
     return on(circuit, "tripped", policy, now_ms) if verdict == "failure" and _trips(circuit, policy) else circuit

@@ -18,7 +18,7 @@ State = Literal[
 ]
 """What users see."""
 STATES: tuple[State, ...] = get_args(State)
-FINAL = frozenset(STATES[5:])
+FINAL: frozenset[State] = frozenset({"terminal", "failed_infra", "timed_out", "cancelled"})
 
 Phase = Literal["new", "in_line", "ready", "waiting", "parked", "final"]
 """Where the case is. Only `case_rules` changes it. A case that is running is `ready`, so a crash needs no repair."""
@@ -156,11 +156,7 @@ class Case:
     @property
     def chief_wait(self) -> Wait | None:
         """The one to tell people of."""
-        return (
-            max(self.waits, key=lambda wait: (wait.kind == "operator", wait.kind not in PLANNED))
-            if self.waits
-            else None
-        )
+        return max(self.waits, key=_importance) if self.waits else None
 
     @property
     def waiting(self) -> str | None:
@@ -184,6 +180,10 @@ class Case:
         if not self.ending or self.self_redriven or self.ending.outlook not in ("", "possible"):
             return ()
         return self.ending.outage
+
+
+def _importance(wait: Wait) -> tuple[bool, bool]:
+    return wait.kind == "operator", wait.kind not in PLANNED
 
 
 def unreadable(case_id: str, route: str, why: str) -> Case:

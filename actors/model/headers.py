@@ -17,7 +17,7 @@ def is_kept(name: str) -> bool:
 
 
 def trace_id(headers: Mapping[str, str]) -> str | None:
-    """None unless `traceparent` is valid by W3C Trace StepContext, under which later versions may add fields."""
+    """None unless `traceparent` is valid by W3C Trace Context, under which later versions may add fields."""
     match = _TRACEPARENT.fullmatch(headers.get("traceparent", ""))
     if match is None or (match[1] == "00" and match[3]):
         return None

@@ -15,6 +15,10 @@ def restarting() -> Refusal:
     return Refusal("unavailable", "restarting", why)
 
 
+def draining() -> Refusal:
+    return Refusal("unavailable", "draining", "the node is shutting down")
+
+
 def damaged(error: Exception) -> Refusal:
     return Refusal("internal", "damaged_record", f"{error}; run `recloser verify`")
 

@@ -193,11 +193,12 @@ class Operations:
 
     async def _resolve(self, ask: Ask, case_id: str, verdict: unsettled_effects.Verdict, step: str | None) -> None:
         plant = self._plant
-        if failed := undo.failed_undos(self._to_change(case_id)):
-            self._resolve_undos(ask, self._to_change(case_id), _chosen(failed, step))
+        case = self._to_change(case_id)
+        if failed := undo.failed_undos(case):
+            self._resolve_undos(ask, case, _chosen(failed, step))
             return
         give_up_ms = plant.host.clock.now_ms() + RESOLVE_WAIT_S * 1000
-        paths = _chosen(unsettled_effects.unsettled(plant, self._to_change(case_id)), step)
+        paths = _chosen(unsettled_effects.unsettled(plant, case), step)
         while (run := self._services.runs.get(case_id)) and (run.interruption or run.sending.intersection(paths)):
             if plant.host.clock.now_ms() > give_up_ms:
                 raise Refusal("conflict", "being_sent", "an attempt is on the wire; resolve it once that has ended")

@@ -144,10 +144,11 @@ class Waker:
             case_ids = list(islice(index(after), CHUNK))
             if not case_ids:
                 return
-            for after in case_ids:
+            for case_id in case_ids:
                 await self._plant.give_way()
-                if case := self._idle_case(after):
+                if case := self._idle_case(case_id):
                     act(case)
+            after = case_ids[-1]
 
     def _idle_case(self, case_id: str) -> Case | None:
         return None if case_id in self._runs else self._plant.store.cases.recover(case_id)
@@ -177,9 +178,9 @@ class Waker:
                 self._timer.cancel()
             delay_s = max(0.001, (due_ms - self._plant.host.clock.now_ms()) / 1000)
             self._timer_ms = due_ms
-            self._timer = asyncio.get_running_loop().call_later(delay_s, lambda: self._start(self._ring()))
+            self._timer = asyncio.get_running_loop().call_later(delay_s, lambda: self._start(self._wake_due()))
 
-    async def _ring(self) -> None:
+    async def _wake_due(self) -> None:
         self._timer = None
         store = self._plant.store
         while timers := list(islice(store.queue.timers(), CHUNK)):

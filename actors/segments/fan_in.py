@@ -105,8 +105,7 @@ class FanIn:
         return [self._successes, self._failures, self.halted, self._marks, chosen, self._outage_ms]
 
     def restore(self, saved: list[Json]) -> None:
-        self._successes, self._failures, self.halted, self._marks, chosen, *outage_ms = saved
-        self._outage_ms = max(outage_ms, default=0)
+        self._successes, self._failures, self.halted, self._marks, chosen, self._outage_ms = saved
         self._chosen = {role: (rank, restored(data, self._start)) for role, (rank, data) in chosen.items()}
 
     def _choose(self, role: str, rank: list[int], outcome: Outcome) -> None:

@@ -35,7 +35,7 @@ class Loop(Step):
         started = context.remember(LoopStarted, path, None, lambda: fresh)
         with context.long_segment():
             if within_ms is None:
-                outcome = await self._go_round(rounds, started, most, context, path)
+                outcome = await self._run_rounds(rounds, started, most, context, path)
             else:
                 outcome = await self._in_time(rounds, started, most, context, path) or _limit(spelled(within_ms))
         return Completed(outcome.exchange.with_origin(exchange.origin)) if type(outcome) is Completed else outcome
@@ -51,14 +51,14 @@ class Loop(Step):
             return None
         with context.timed_until(started.due_ms, runs_finally=True) as (timed, timeout):
             try:
-                return await self._go_round(rounds, started, most, timed, path)
+                return await self._run_rounds(rounds, started, most, timed, path)
             except Expired as expiry:
                 if expiry.timeout is not timeout:
                     raise
         context.journal.record(path, LoopExpired())
         return None
 
-    async def _go_round(
+    async def _run_rounds(
         self, rounds: Rounds, started: LoopStarted, most: int, context: StepContext, path: str
     ) -> Outcome:
         index, exchange = rounds.last()

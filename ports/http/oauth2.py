@@ -43,8 +43,8 @@ class OAuth2Settings:
 
     def __attrs_post_init__(self) -> None:
         check_fixed_host("token_url", self.token_url)
-        for name in sorted(self.params.keys() & {"grant_type", "client_id", "client_secret", "scope"}):
-            raise Invalid(f"params.{name}", "the port sets this field itself")
+        if reserved := self.params.keys() & {"grant_type", "client_id", "client_secret", "scope"}:
+            raise Invalid(f"params.{min(reserved)}", "the port sets this field itself")
 
     @property
     def form(self) -> dict[str, str]:

@@ -28,6 +28,10 @@ from .requests import Headers, Template
 from .settings import HttpSettings
 
 UNAUTHORIZED = 401
+_USABLE_SHARE = 0.9
+"""Of a call's deadline. The port then gives up by itself, since only it knows whether a retry is safe."""
+_REQUEST_SHARE = 0.2
+"""Of a call's deadline, what a wait for a token leaves for the request."""
 
 _A_PAGE = "HTML, perhaps a proxy's login page; if the service itself answers so, set `decode: text`"
 
@@ -56,7 +60,7 @@ class HttpPort(PortActor):
         self._success_test = settings.success_test()
 
     async def handle(self, call: Call) -> Result:
-        give_up_s = asyncio.get_running_loop().time() + call.deadline_ms * 0.0009
+        give_up_s = asyncio.get_running_loop().time() + call.deadline_ms / 1000 * _USABLE_SHARE
         try:
             url = self._fixed_url or self._address(call)
             body = self._write_body(call) if self._write_body else None
@@ -86,7 +90,7 @@ class HttpPort(PortActor):
     ) -> Result:
         """A 401 may mean that the token was revoked, so the request is made once more with a new one."""
         for _ in range(2):
-            token = await tokens.get(give_up_s - call.deadline_ms * 0.0002)
+            token = await tokens.get(give_up_s - call.deadline_ms / 1000 * _REQUEST_SHARE)
             if isinstance(token, Result):
                 return evolve(token, parks=call.side_effect and token.code == REFUSED)
             result = await self._exchange(call, url, headers | {"authorization": f"Bearer {token}"}, body, give_up_s)

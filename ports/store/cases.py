@@ -17,8 +17,6 @@ from .packing import pack, unpack
 from .shard import Shard
 from .table import LmdbTable
 
-_ID_LENGTH = 32
-
 
 class LmdbCases:
     def __init__(self, shard: Shard, plant: bytes) -> None:
@@ -109,7 +107,7 @@ class LmdbCases:
                 yield key.decode(errors="replace")
             return
         while found := next(self._shard.scan(self._cases, start, backwards=True), None):
-            start = found[0][:_ID_LENGTH]
+            start = found[0][: keys.ID_LENGTH]
             yield start.decode(errors="replace")
 
     def oldest(self, state: str) -> Iterator[str]:
@@ -197,9 +195,8 @@ def _outline(case: Case) -> bytes:
 
 
 def _from_outline(case: Case, state: State, data: bytes) -> None:
-    case.route, case.size, case.serial, case.ticket, case.phase, case.rank, waits, case.met_outage, outage = unpack(
-        data
-    )
+    values = unpack(data)
+    case.route, case.size, case.serial, case.ticket, case.phase, case.rank, waits, case.met_outage, outage = values
     case.waits = tuple(Wait(*wait) for wait in waits)
     case.ending = Ending(state, outage=outage) if outage else None
 

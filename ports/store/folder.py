@@ -232,7 +232,8 @@ def boot_id() -> str:
 
 
 def _file_of(folder: Path, shard: int | str) -> Path:
-    return folder / "store" / f"{shard if isinstance(shard, str) else f'shard-{shard}'}.mdb"
+    name = shard if isinstance(shard, str) else f"shard-{shard}"
+    return folder / "store" / f"{name}.mdb"
 
 
 def _lay_out(path: Path, workers: int) -> None:

@@ -48,7 +48,7 @@ class LmdbJournals:
             yield int.from_bytes(key[:4]), _entry(key[4:].decode(errors="replace"), data)
 
     def _key(self, case_id: str, path: str) -> bytes:
-        return self._cases + f"{case_id}\2{path}".encode()
+        return self._cases + f"{case_id}\2{path}".encode()  # \2 is `keys.JOURNAL`
 
 
 def packed_entry(order: int, wall_ms: int, request: bytes, data: Any) -> bytes:

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 FORMAT_VERSION = 2
 MAX_KEY_BYTES = 511
+ID_LENGTH = 32
 
 CASE = b"z"  # case id, then one of the next six. It sorts last, since LMDB fills only the pages that it appends to.
 RECORD = b"\0"

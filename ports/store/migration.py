@@ -21,11 +21,11 @@ from .cases import filing, index_entries
 from .checksums import DAMAGED, with_checksum
 from .file_check import check_file
 from .journal import packed_entry
+from .lmdb_file import Record
 from .packing import pack, unpack
 
 RECORDS_PER_COMMIT = 5000
 _UNREADABLE = Damaged, TypeError, ValueError, LookupError, AttributeError
-_ID_LENGTH = 32
 _OLD_CASE = b"c"
 
 _CASE_FIELDS = (
@@ -38,8 +38,6 @@ _SAME_IN_BOTH = (
     "ticket rank ran_ms strikes has_effect shadowed self_redriven conflicts"
 )
 _SET_ASIDE = "poison", "damaged_record", "internal_error"
-
-Record = tuple[bytes, bytes]
 
 
 def migrate_file(old: Path, new: Path) -> None:
@@ -102,7 +100,7 @@ class _Converter:
 
     def _converted(self, value: bytes) -> Iterator[Record]:
         tag, rest = self._tag, self._rest
-        part = rest[_ID_LENGTH : _ID_LENGTH + 1]
+        part = rest[keys.ID_LENGTH : keys.ID_LENGTH + 1]
         if tag == _OLD_CASE and part == keys.RECORD:
             yield self._key, case_records.packed(_case(_old_case(value)))
         elif tag == _OLD_CASE and part in (keys.JOURNAL, keys.ARCHIVE):
@@ -139,8 +137,8 @@ class _Converter:
         order, wall_ms, kind, data = unpack(value)
         if kind in ("bookmark", "deadline") and (is_archived or kind == "bookmark"):
             return  # a bookmark only saves time, and without it a resume checks every side effect's bytes
-        case_id = self._rest[:_ID_LENGTH].decode()
-        step = self._rest[_ID_LENGTH + 1 :].decode(errors="replace").removesuffix("!")
+        case_id = self._rest[: keys.ID_LENGTH].decode()
+        step = self._rest[keys.ID_LENGTH + 1 :].decode(errors="replace").removesuffix("!")
         intent = None if is_archived else self._old(case_id, keys.JOURNAL + step.encode() + b"!")
         request = _request_digest(_intent(unpack(intent)[3])) if intent else b""
         if kind == "deadline" and data[0] != self._record_of(case_id)["run"]:

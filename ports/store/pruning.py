@@ -148,7 +148,8 @@ class Pruner:
     async def _prune_versions(self) -> int:
         plant = self._plant
         versions = self._store.table("versions")
-        (pinned := plant.pinned).clear()  # so a case that takes a version from now on shows there
+        pinned = plant.pinned
+        pinned.clear()  # so a case that takes a version from now on shows there
         await self._settled()
         users = {version: user for version, user in self._users.items() if version in self._versions_of(user)}
         unused = set(versions.digests()) - users.keys()

@@ -83,9 +83,10 @@ def check_shard(shard: Shard, report: Report, streams: Path | None = None) -> No
 def _described(shard: str, key: bytes) -> str:
     plant, _, rest = key.decode(errors="backslashreplace").partition("\0")
     if plant and rest.startswith(keys.CASE.decode()):
-        case_id = rest[1:33]
-        part = rest[33:34].encode()
-        path = rest[34:]
+        id_end = 1 + keys.ID_LENGTH
+        case_id = rest[1:id_end]
+        part = rest[id_end : id_end + 1].encode()
+        path = rest[id_end + 1 :]
         what = {keys.RECORD: "record", keys.INPUT: "input", keys.JOURNAL: f"journal entry at step {path}"}
         what[keys.MAILBOX] = "mailbox of signals"
         return f"plant {plant}: case {case_id}: its {what.get(part, 'record of an earlier run')}"
@@ -134,7 +135,8 @@ class _PlantCheck:
         for entry in store.journal.entries(case_id):
             if isinstance(entry.data, Reply):
                 yield from self._stream_flaws(case_id, entry.data.body)
-        sum(1 for _ in store.journal.archived(case_id))
+        for _ in store.journal.archived(case_id):  # reading a damaged one raises
+            pass
         for path in case.unsettled:
             if store.journal.read(case_id, path_of(Intent, path)) is None:
                 yield f"its side effect at step {path} is not in its journal"

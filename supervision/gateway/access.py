@@ -119,7 +119,8 @@ class Access:
     async def revoke(self, token_id: str) -> dict[str, Json]:
         if (record := self._records.get(token_id)) is None:
             raise Refusal("not_found", "unknown_token", "there is no token with this id; `tokens list` shows them")
-        await self.save(revoked := record | {"revoked_ms": record["revoked_ms"] or self._clock.wall_ms()})
+        revoked = record | {"revoked_ms": record["revoked_ms"] or self._clock.wall_ms()}
+        await self.save(revoked)
         return self._shown(revoked) | {"before": self._shown(record)["state"]}
 
     async def save(self, record: dict[str, Json]) -> None:

@@ -188,7 +188,8 @@ class Gateway(LoopProcess):
             self._server.assign(connection, caller.name)
         if endpoint is None:
             raise no_endpoint(path, self._added_endpoints)
-        caller.require(endpoint.scope, plant_id := values.get("plant"))
+        plant_id = values.get("plant")
+        caller.require(endpoint.scope, plant_id)
         if plant_id and not NAME.fullmatch(plant_id):
             raise Refusal("not_found", "unknown_plant", f"unknown plant {plant_id[:80]!r}: an id is {NAME_RULE}")
         admitted = ApiRequest(self, connection, request, caller, values)

@@ -55,7 +55,8 @@ class Admission:
             share.sent += items
             share.watching += watches
             return None
-        share.held.append((turn := self._loop.create_future(), items, watches))
+        turn = self._loop.create_future()
+        share.held.append((turn, items, watches))
         share.timer = share.timer or self._loop.call_later(SETTLE_S, self._settle, share)
         return turn
 

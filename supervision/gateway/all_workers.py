@@ -37,9 +37,8 @@ async def ask_every_worker(request: ApiRequest, query: WorkerQuery) -> list[Json
         here = None if plants is None else [name for name in plants if not gateway.backend.is_elsewhere(name)]
         needed = range(gateway.boot.workers) if here is None else {*map(gateway.boot.worker_of, here)}
         answers = [own["answers"][index] for index in needed]
-        answers += [
-            answer for report in (others if plants is None or here != plants else ()) for answer in report["answers"]
-        ]
+        if plants is None or here != plants:
+            answers += [answer for report in others for answer in report["answers"]]
         if None not in answers:
             return answers
         if gateway.loop.time() > give_up_s or gateway.backend.closing:

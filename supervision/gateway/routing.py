@@ -93,7 +93,8 @@ class ApiRequest:
         pieces = [head]
         size = len(head)
         while size <= most and not content.is_eof():
-            pieces.append(piece := await self.piece())
+            piece = await self.piece()
+            pieces.append(piece)
             size += len(piece)
         return b"".join(pieces) + content.read_nowait()
 
@@ -166,8 +167,10 @@ def endpoint(
     """
 
     def register(handler: Handler) -> Handler:
-        ENDPOINTS.append(ApiEndpoint(method, template, scope, handler, pattern_of(template), query, takes, gives))
-        (alike := _BY_SHAPE.setdefault((method, template.count("/")), [])).append(ENDPOINTS[-1])
+        added = ApiEndpoint(method, template, scope, handler, pattern_of(template), query, takes, gives)
+        ENDPOINTS.append(added)
+        alike = _BY_SHAPE.setdefault((method, template.count("/")), [])
+        alike.append(added)
         alike.sort(key=lambda known: "{intake}" in known.template)  # it would match other paths' last word
         return handler
 

@@ -20,7 +20,8 @@ _KINDS: list[type] = []
 _PACKERS: dict[type, tuple[int, Callable[[Any], Any]]] = {}
 
 
-def _crosses(kind: T) -> T:
+def _envelope(kind: T) -> T:
+    """Lets a class cross between processes, as its number and its fields."""
     names = [attribute.name for attribute in attrs.fields(kind)]
     _PACKERS[kind] = (
         len(_KINDS),
@@ -30,7 +31,7 @@ def _crosses(kind: T) -> T:
     return kind
 
 
-@_crosses
+@_envelope
 @define
 class Request:
     """A command, by its name and its fields. It and its response are not frozen, which would double their cost."""
@@ -42,7 +43,7 @@ class Request:
     arguments: dict[str, Json] = field(repr=False)
 
 
-@_crosses
+@_envelope
 @define
 class Response:
     id: int
@@ -51,7 +52,7 @@ class Response:
     """JSON, which the gateway passes on as it is."""
 
 
-@_crosses
+@_envelope
 @frozen
 class Heartbeat:
     """To the node supervisor. The first one says that the process is ready."""
@@ -61,7 +62,7 @@ class Heartbeat:
     """Which conf it runs by."""
 
 
-@_crosses
+@_envelope
 @frozen
 class Roster:
     """To the gateways: each process's endpoint, or else `restarting` or `held_down`."""
@@ -70,7 +71,7 @@ class Roster:
     gateways: list[Json]
 
 
-@_crosses
+@_envelope
 @frozen
 class Announce:
     """To the node supervisor, which passes it to the first gateway."""
@@ -78,20 +79,20 @@ class Announce:
     alert: dict[str, Json]
 
 
-@_crosses
+@_envelope
 @frozen
 class NewConf:
     reloads: int
     sources: list[Json] = field(repr=False)
 
 
-@_crosses
+@_envelope
 @frozen
 class Drain:
     within_ms: int
 
 
-@_crosses
+@_envelope
 @frozen
 class Spawn:
     """From a worker: start a process for this isolated port."""
@@ -101,7 +102,7 @@ class Spawn:
     port: str
 
 
-@_crosses
+@_envelope
 @frozen
 class Spawned:
     name: str
@@ -109,7 +110,7 @@ class Spawned:
     endpoint: list[Json]
 
 
-@_crosses
+@_envelope
 @frozen
 class PortCall:
     """To an isolated port's process: the fields of a `Call`."""
@@ -117,14 +118,14 @@ class PortCall:
     fields: dict[str, Json] = field(repr=False)
 
 
-@_crosses
+@_envelope
 @frozen
 class PortReply:
     result: bytes = field(repr=False)
     """The fields of a `Result`, as JSON."""
 
 
-@_crosses
+@_envelope
 @frozen
 class Dismiss:
     """End an isolated port's process: at once, or after its stop hook. To a gateway, it is the order to restart."""
@@ -133,7 +134,7 @@ class Dismiss:
     gently: bool
 
 
-@_crosses
+@_envelope
 @frozen
 class Gone:
     name: str
@@ -163,10 +164,12 @@ class Outbox:
         self._unsent = memoryview(b"")
 
     def next_frame(self) -> Frame | None:
-        if (first := not self._unsent) and self.envelopes:
-            rows = [
-                (tag, fields(envelope)) for envelope in self.envelopes for tag, fields in [_PACKERS[type(envelope)]]
-            ]
+        first = not self._unsent
+        if first and self.envelopes:
+            rows = []
+            for envelope in self.envelopes:
+                tag, fields_of = _PACKERS[type(envelope)]
+                rows.append((tag, fields_of(envelope)))
             self._unsent = memoryview(msgpack.packb(rows, unicode_errors="replace"))
             self.envelopes = []
         if not self._unsent:

@@ -94,7 +94,7 @@ class ProcessActor(NewbornActor):
                 self.woken(message.payload)
             elif isinstance(message, Born):
                 self.parent = thespian_internals.endpoint_of(sender)
-                self._reclaim()
+                self._restore_signals_and_logging()
                 self.born()
             self.handled()
         except BaseException as error:
@@ -171,7 +171,7 @@ class ProcessActor(NewbornActor):
                 del self._outboxes[peer]
                 self.unreachable(peer)
 
-    def _reclaim(self) -> None:
+    def _restore_signals_and_logging(self) -> None:
         """Thespian catches nearly every signal, so a segfault would spin for ever and SIGTERM would wait its turn."""
         thespian_internals.restore_logging()
         signal.set_wakeup_fd(-1)  # it was the parent's
@@ -193,11 +193,12 @@ class LoopProcess(ProcessActor):
         self.loop = uvloop.new_event_loop()
         asyncio.set_event_loop(self.loop)
         thespian_internals.share_thread(self.loop)
-        self._posted = self._company = 0
+        self._posted = 0
+        self._last_batch = 0
         self._tasks: set[asyncio.Task[None]] = set()
         gc.set_threshold(50_000, 20, 100)  # most objects here die young, with their case, and need no collector
         sys.setswitchinterval(0.0005)  # how long a finished commit may wait for the GIL while the loop is busy
-        self.spawn(self._live())
+        self.spawn(self._run())
 
     async def start(self) -> None:
         raise NotImplementedError
@@ -216,7 +217,8 @@ class LoopProcess(ProcessActor):
             if not task.cancelled() and (error := task.exception()):
                 self.die(error)
 
-        self._tasks.add(task := self.loop.create_task(work))
+        task = self.loop.create_task(work)
+        self._tasks.add(task)
         task.add_done_callback(ended)
 
     async def leave(self) -> NoReturn:
@@ -230,14 +232,14 @@ class LoopProcess(ProcessActor):
     def post(self, peer: Endpoint, envelope: object) -> None:
         super().post(peer, envelope)
         if not self._posted:
-            self.loop.call_later(self.frame_linger_s(self._company), self.flush)
+            self.loop.call_later(self.frame_linger_s(self._last_batch), self.flush)
         self._posted += 1
 
     def handled(self) -> None:
         """What is posted here goes out from the loop."""
 
     def flush(self) -> None:
-        self._company = self._posted
+        self._last_batch = self._posted
         self._posted = 0
         super().flush()
 
@@ -261,7 +263,7 @@ class LoopProcess(ProcessActor):
         except Exception as error:
             self.die(error)
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         await self.start()
         gc.freeze()
         linux.release_free_memory()

@@ -41,7 +41,7 @@ MAX_FRAME_BYTES = 1 << 20
 _SIGNATURE_BYTES = 32
 _MAX_HEADER_BYTES = 12
 _FIRST_READ_BYTES = 64 << 10
-_LONGEST_NEGLECT_S = 0.02
+_LONGEST_WITHOUT_TURN_S = 0.02
 _ACKS = {ack.encode(): ack for ack in (streamBuffer.ackPacket, streamBuffer.ackDataErrPacket)}
 
 _tcp: Any = TCPTransport
@@ -252,7 +252,7 @@ class _SharedSelector:
         if self._wanted != self._watched:
             self._rebuild()
         ready = self._selector.select(0)
-        if not (ready or timeout == 0) or time.monotonic() - self._last_turn_s > _LONGEST_NEGLECT_S:
+        if not (ready or timeout == 0) or time.monotonic() - self._last_turn_s > _LONGEST_WITHOUT_TURN_S:
             timer = None if timeout is None or timeout > 60 else self._loop.call_later(timeout, self.interrupt)
             self._running = True
             self._loop.run_forever()
@@ -348,11 +348,11 @@ class LoopBase(simpleSystemBase.ActorSystemBase):  # type: ignore[misc]
                 sender, target, message = mail.popleft()
                 target.actor.receiveMessage(message, sender)
                 if type(message) is ActorExitRequest:
-                    self._bury(target)
+                    self._remove(target)
         finally:
             self._scheduled = False
 
-    def _bury(self, address: _Address) -> None:
+    def _remove(self, address: _Address) -> None:
         if (ref := self.actorRegistry.pop(address.actorAddressString, None)) is None:
             return
         for child in reversed(ref.children):

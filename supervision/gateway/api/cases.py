@@ -43,7 +43,8 @@ class CaseBatch:
 
     def add(self, case: dict[str, Json]) -> dict[str, Json]:
         if case.get("body") is not None:
-            self._room_bytes -= len(body := encode(case["body"]))
+            body = encode(case["body"])
+            self._room_bytes -= len(body)
             case |= {"body": orjson.Fragment(body)} if self._room_bytes >= 0 else {"body": None, "body_omitted": True}
         return case
 
@@ -97,13 +98,7 @@ async def look_up_cases(request: ApiRequest) -> web.Response:
     return json_reply({"cases": await CaseBatch(request).follow(case_ids, request.wait_s)})
 
 
-@endpoint(
-    "GET",
-    "/v1/plants/{plant}/cases",
-    "read",
-    query=(*_FILTERS, "limit"),
-    gives={200: "Cases"},
-)
+@endpoint("GET", "/v1/plants/{plant}/cases", "read", query=(*_FILTERS, "limit"), gives={200: "Cases"})
 async def list_cases(request: ApiRequest) -> web.Response:
     """A page of cases, newest first, without their bodies. Each filter narrows it."""
     return respond(*await request.gateway.backend.ask(request.path["plant"], ListCases(**_page_query(request))))
@@ -121,8 +116,9 @@ def _page_query(request: ApiRequest) -> dict[str, Json]:
     if filters["cursor"] and not FULL_ID.fullmatch(filters["cursor"]):
         raise Refusal("malformed", "bad_query", "`cursor` must be the `next` of an earlier page")
     for name in ("since", "until"):
+        text = filters[name]
         try:
-            filters[name] = (text := filters[name]) and ids.fixed_time(text, request.gateway.boot.clock.wall_ms())
+            filters[name] = text and ids.fixed_time(text, request.gateway.boot.clock.wall_ms())
         except ValueError as error:
             raise Refusal("malformed", "bad_query", f"`{name}`: {error}") from None
     return {**filters, "limit": max(1, int(request.number("limit", 100, MAX_PAGE)))}

@@ -6,6 +6,7 @@ from aiohttp import web
 
 from recloser.actors.commands import ShardsDown, Unleased
 from recloser.actors.model.errors import Refusal
+from recloser.actors.model.refusals import draining
 
 from ..routing import ApiRequest, endpoint, json_reply
 
@@ -24,7 +25,7 @@ async def readiness(request: ApiRequest) -> web.Response:
     """200 while every worker answers, every shard can be written, and every queue is being consumed."""
     backend = request.gateway.backend
     if backend.closing:
-        raise Refusal("unavailable", "draining", "the node is shutting down")
+        raise draining()
     backend.require_owners([])
     for index, down in enumerate(await backend.ask_workers(ShardsDown(), patience_s=1)):
         if down is None:

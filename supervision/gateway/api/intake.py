@@ -12,7 +12,7 @@ from recloser.actors.commands import Submit
 from recloser.actors.model.cases import FINAL
 from recloser.actors.model.errors import Refusal
 from recloser.actors.model.headers import is_kept
-from recloser.actors.model.refusals import bad_input, store_down
+from recloser.actors.model.refusals import bad_input, draining, store_down
 from recloser.actors.model.values import BadValue, Json, encode, over_limit
 from recloser.actors.plant import PlantConf
 from recloser.actors.route import Route
@@ -86,14 +86,16 @@ async def submit_to_intake(request: ApiRequest) -> web.Response:
 
 def _target(request: ApiRequest, route: str) -> Target:
     conf = request.gateway.conf
-    if (plant := conf.plants.get(plant_id := request.path["plant"])) is None:
+    plant_id = request.path["plant"]
+    plant = conf.plants.get(plant_id)
+    if plant is None:
         why = f"unknown plant `{plant_id}`: the conf has no plants/{plant_id}.yaml, and `plants add` has not added it"
         raise Refusal("not_found", "unknown_plant", why)
     if route not in conf.routes or conf.routes[route].internal:
         offered = (name for name, known in conf.routes.items() if not known.internal)
         raise Refusal("not_found", "unknown_route", unknown("route", route[:80], offered))
     if request.gateway.backend.closing:
-        raise Refusal("unavailable", "draining", "the node is shutting down")
+        raise draining()
     return Target(request, plant, conf.routes[route], kept_headers(request, plant), request.wait_s)
 
 
@@ -111,8 +113,12 @@ def kept_headers(request: ApiRequest, plant: PlantConf) -> dict[str, str]:
             text = data.decode()
             kept[name] = text if kept.get(name, text) == text else f"{kept[name]}, {text}"
     if not 0 < len(kept.get("idempotency-key", "-")) <= MAX_KEY_LENGTH:
-        raise Refusal("malformed", "bad_key", f"an Idempotency-Key has 1 to {MAX_KEY_LENGTH} characters")
+        raise bad_key()
     return kept
+
+
+def bad_key() -> Refusal:
+    return Refusal("malformed", "bad_key", f"an Idempotency-Key has 1 to {MAX_KEY_LENGTH} characters")
 
 
 @lru_cache(maxsize=16)
@@ -140,7 +146,8 @@ async def _any_shape(target: Target) -> web.Response:
     async with request.gateway.batch_turns[request.path["plant"]]:
         data = without_mark(await request.body("batch_bytes", limits.batch_bytes, data))
         pieces = await _pieces(data, limits.item_bytes)
-        if (item := None if in_lines and pieces else _lone_item(pieces, is_array(data))) is None:
+        item = None if in_lines and pieces else _lone_item(pieces, is_array(data))
+        if item is None:
             for chunk in _chunks(pieces):
                 results += map(batch.add, await _submit_chunk(target, chunk, len(results)))
     del data, pieces  # the wait may be long
@@ -209,8 +216,9 @@ async def _submit_chunk(target: Target, chunk: list[Piece], first: int) -> list[
 async def _batch_reply(target: Target, results: list[Json], batch: CaseBatch) -> web.Response:
     cases = [result for result in results if "case_id" in result]
     if not cases:
-        for problem in (result["error"] for result in results if result["error"]["kind"] in _TRY_AGAIN):
-            raise Refusal(**problem)
+        for result in results:
+            if result["error"]["kind"] in _TRY_AGAIN:
+                raise Refusal(**result["error"])
     if target.wait_s and (waiting := [case for case in cases if case["state"] not in FINAL]):
         with suppress(Refusal):  # they are accepted all the same
             latest = await batch.follow([case["case_id"] for case in waiting], target.wait_s)

@@ -46,21 +46,22 @@ def _operation(known: ApiEndpoint, path: str, name: str) -> Json:
     summary, _, more = (inspect.getdoc(known.handler) or "").partition("\n\n")
     needs = _NEEDS.get(known.scope, f"a token with the scope `{known.scope}`")
     parameters = [*map(_in_path, re.findall(r"\{(\w+)\}", path)), *_in_query(known)]
-    replies: dict[str, Json] = {str(status): _reply(reply) for status, reply in (known.gives or {}).items()} or {
-        "2XX": {"description": "Success."}
-    }
+    if known.takes in ("Items", "Signal"):
+        parameters.append(_ref("parameters", "idempotency_key"))
+    replies: dict[str, Json] = {"2XX": {"description": "Success."}}
+    if known.gives:
+        replies = {str(status): _reply(reply) for status, reply in known.gives.items()}
     operation = {
         "operationId": name,
         "summary": summary,
         "description": f"{more}\n\nNeeds {needs}.".strip(),
         "security": [] if known.scope == "public" else [{"token": []}],
-        "parameters": parameters
-        + ([_ref("parameters", "idempotency_key")] if known.takes in ("Items", "Signal") else []),
+        "parameters": parameters,
         "responses": replies | {"4XX": _ref("responses", "Problem"), "5XX": _ref("responses", "Problem")},
     }
-    return operation | (
-        {"requestBody": _ref("requestBodies", known.takes or "Order")} if known.method in ("POST", "PUT") else {}
-    )
+    if known.method in ("POST", "PUT"):
+        operation["requestBody"] = _ref("requestBodies", known.takes or "Order")
+    return operation
 
 
 def _in_query(known: ApiEndpoint) -> list[Json]:

@@ -9,7 +9,7 @@ from recloser.actors.model.errors import Refusal
 from ..items import without_mark
 from ..routing import ApiRequest, endpoint, json_reply
 from .cases import full_id
-from .intake import MAX_KEY_LENGTH
+from .intake import MAX_KEY_LENGTH, bad_key
 
 _RECEIPT = {202: "SignalReceipt"}
 
@@ -52,7 +52,7 @@ async def _send(request: ApiRequest, **case: str) -> web.Response:
     plant = gateway.conf.plants.get(plant_id)
     key = request.http.headers.get("idempotency-key", new_id())  # with a key, the gateway can safely ask again
     if not 0 < len(key) <= MAX_KEY_LENGTH:
-        raise Refusal("malformed", "bad_key", f"an Idempotency-Key has 1 to {MAX_KEY_LENGTH} characters")
+        raise bad_key()
     limits = plant.limits if plant else gateway.conf.registry.limits
     data = without_mark(await request.body("signal_bytes", limits.signal_bytes))
     key = key.encode(errors="backslashreplace").decode()

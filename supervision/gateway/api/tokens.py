@@ -37,8 +37,8 @@ async def create_token(request: ApiRequest) -> web.Response:
         raise Refusal("malformed", "invalid", str(error)) from None
     if not wanted.plants or not wanted.scopes:
         raise Refusal("malformed", "invalid", "a token needs at least one plant and one scope")
-    for plant_id in sorted(wanted.plants - {EVERY_PLANT, *conf.plants}):
-        raise Refusal("not_found", "unknown_plant", unknown("plant", plant_id[:80], conf.plants))
+    if missing := wanted.plants - {EVERY_PLANT, *conf.plants}:
+        raise Refusal("not_found", "unknown_plant", unknown("plant", min(missing)[:80], conf.plants))
     plants = None if EVERY_PLANT in wanted.plants else wanted.plants
     name = wanted.name and conf.scrubber.text(wanted.name)[:_NAME_LENGTH]
     made = await request.gateway.access.create(name, plants, wanted.scopes, wanted.expires_in_ms)

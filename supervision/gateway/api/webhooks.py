@@ -8,6 +8,7 @@ from aiohttp import web
 from standardwebhooks import Webhook
 
 from recloser.actors.model.errors import Refusal
+from recloser.actors.model.refusals import draining
 from recloser.actors.model.values import Json, parse
 from recloser.actors.plant import PlantConf, WebhookSpec
 
@@ -84,7 +85,7 @@ async def _take(
     if answer is not None:
         return json_reply(answer)
     if request.gateway.backend.closing:
-        raise Refusal("unavailable", "draining", "the node is shutting down")
+        raise draining()
     key = scheme.delivery_id(headers, fields)
     if not (isinstance(key, str) and 0 < len(key) <= MAX_KEY_LENGTH):
         key = hashlib.sha256(data).hexdigest()
