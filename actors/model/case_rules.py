@@ -79,12 +79,17 @@ TRANSITIONS: dict[tuple[Phase, type[Event]], Phase] = {
 
 
 def suspension(waits: Sequence[Wait]) -> Suspended | Parked:
-    """A case is parked once it needs an operator, and no call of it will be tried again by itself."""
+    """A case is parked once it needs an operator, and no call of it will be tried again by itself.
+
+    A wait for another case's key does not count as such a call, since that case may be waiting for this one's.
+    """
     soonest_last = sorted(waits, key=lambda wait: wait.due_ms or math.inf, reverse=True)
     kept = list({wait.topic: wait for wait in soonest_last}.values())
     needs_operator = any(wait.kind == "operator" for wait in kept)
-    goes_on = any(wait.kind == "pause" or (wait.due_ms and wait.kind not in PLANNED) for wait in kept)
-    return Parked(kept) if needs_operator and not goes_on else Suspended(kept)
+    goes_on = any(wait.kind == "pause" or (wait.due_ms and wait.kind in ("port", "outage")) for wait in kept)
+    if goes_on or not needs_operator:
+        return Suspended(kept)
+    return Parked([wait._replace(due_ms=0) if wait.kind == "key" else wait for wait in kept])
 
 
 def on(case: Case, event: Event, wall_ms: int) -> Case:

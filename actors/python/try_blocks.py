@@ -113,7 +113,7 @@ class TryBlock:
         if leaving is not None and not isinstance(leaving, Stopping):
             context.journal.remember(Unwound, f"{self._own_path()}.f", None, lambda: Unwound((), is_conditional=True))
         elif self._path and not again and context.journal.recall(Unwound, f"{self._path}.f") is not None:
-            return False  # it ran after the failure that a forced redrive has now mended
+            return False  # it ran after the failure that a forced redrive has now put right
         if context.is_cut_short:
             context = self._unwound()
         self._begin_block(context, lambda: f"{self._own_path()}.f")

@@ -70,7 +70,8 @@ def overview(plants: Sequence[Plant], with_tally: bool = False) -> Json:
 
 def unleased(plants: Sequence[Plant]) -> Json:
     """The next case of each plant that could be running it, and is not."""
-    free = [p for p in plants if not p.paused and len(p.runs) < p.conf.options.max_concurrent_cases]
+    running = [plant for plant in plants if not (plant.paused or plant.conf.held)]
+    free = [plant for plant in running if len(plant.runs) < plant.conf.options.max_concurrent_cases]
     return [case_id for case_id in _each(free, _next_case) if case_id]
 
 

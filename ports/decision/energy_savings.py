@@ -98,7 +98,7 @@ def _once(inputs: Inputs, seen: Decimal, rate: Decimal, what: str, steps: list[s
 
 
 def _standing_loss(inputs: Inputs) -> Saving:
-    """A ratio such as specific power shows the state that the equipment is in, which lasts until it is mended."""
+    """A ratio such as specific power shows the state that the equipment is in, which lasts until it is repaired."""
     wasted, how = _wasted_share(inputs)
     rate = inputs.energy_rate
     limits = {}

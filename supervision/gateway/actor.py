@@ -151,7 +151,7 @@ class Gateway(LoopProcess):
         connection = cast(Connection, request.protocol)
         connection.busy = True
         try:
-            if self.changes_known != self._changes[0]:
+            if self.changes_known != self._changes[0] and request.path != "/healthz":
                 await self.catch_up()
             endpoint, admitted = self._admit(request, connection)
             reply = await endpoint.handler(admitted)

@@ -235,7 +235,7 @@ class History:
         finally:
             if force:
                 self.world.replies_may_be_lost()
-        if skip_undo:
+        if skip_undo and not case["shadowed"]:  # or else its parent's redrive may queue it again, for real
             self.record.ended_at_once[case_id] = self.node.asked_s
             self.seen["undos skipped"] += 1
         if skip_undo or (force and self.is_removed):

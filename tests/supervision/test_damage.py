@@ -252,6 +252,7 @@ def test_a_plant_with_a_mistake_is_held_at_a_start_and_the_others_run(conf, star
     assert node.submit("r", 1, "other", wait=30)["state"] == "terminal"
     assert node.request("POST", "/v1/plants/acme/routes/r", 1).json["code"] == "plant_held"
     assert "plants/acme.yaml:" in recloser(node, "status").stdout
+    assert node.request("GET", "/readyz").status == 200
     shutil.copy(node.conf / "plants/other.yaml", node.conf / "plants/third.yaml")
     node.post("/v1/reload")
     assert (node.submit("r", 1, "third", wait=30)["state"], node.case(waiting)["state"]) == ("terminal", "queued")

@@ -210,10 +210,9 @@ async def redrive_case(request: ApiRequest) -> web.Response:
     order = await request.order()
     case_id = await full_id(request)
     force = order.get("force") is True
-    case = await request.gateway.backend.value(
-        request.path["plant"], Redrive(case_id, force, order.get("rest") is True)
-    )
-    await request.audit("cases redrive --force" if force else "cases redrive", case_id, order, case.pop("before"))
+    rest = order.get("rest") is True
+    case = await request.gateway.backend.value(request.path["plant"], Redrive(case_id, force, rest))
+    await request.audit("cases redrive" + " --force" * force + " --rest" * rest, case_id, order, case.pop("before"))
     return json_reply(case)
 
 

@@ -234,6 +234,21 @@ def test_what_a_forced_redrive_held_back_in_shadow_mode_is_sent_when_the_case_go
     assert (bodies(rehearsal, "sink_ship"), bodies(rehearsal, "sink_refund")) == ([2], [1])
 
 
+def test_cases_that_each_wait_for_a_key_at_which_the_other_is_parked_can_be_redriven(stage):
+    steps = [
+        split([{"sleep": "body.ms"}, {"to": {"port": "sink", "key": "body.key", "body": "body.key"}}], parallel=True)
+    ]
+    rehearsal = stage(steps, {"sink": status(403)})
+    orders = [[{"key": first, "ms": 1}, {"key": second, "ms": 500}] for first, second in ("ab", "ba")]
+    cases = [rehearsal.submit("main", order) for order in orders]
+    rehearsal.advance("5m")
+    assert [rehearsal.wait(case, 0).parked for case in cases] == [True, True]
+    rehearsal.ports["sink"] = echo
+    for case in cases:
+        rehearsal.ask("redrive", case_id=case.case_id)
+    assert [rehearsal.wait(case).body for case in cases] == [["a", "b"], ["b", "a"]]
+
+
 def test_a_step_does_not_wait_for_a_key_that_a_later_item_of_its_own_case_holds(stage):
     replies = [refuse("no"), non_retryable("http_403", status=403), ok("paid")]
     rehearsal = stage([split([{"to": {"port": "sink", "key": "body"}}])], {"sink": replies})

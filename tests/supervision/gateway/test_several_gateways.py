@@ -165,6 +165,17 @@ def test_a_revocation_holds_at_a_gateway_that_had_not_heard_of_it_when_the_first
     replaced(node, FIRST, before[FIRST])
 
 
+def test_a_gateway_that_has_missed_a_change_is_still_alive_to_a_probe(node, lines):
+    processes = gateways(node)
+    with frozen(processes[THIRD]):
+        new_token(lines[FIRST])
+        processes[FIRST].suspend()
+    try:
+        assert lines[THIRD].status("GET", "/healthz") == 200
+    finally:
+        processes[FIRST].resume()
+
+
 def test_submissions_do_not_need_the_first_gateway(node, lines):
     assert lines[SECOND].status("POST", ECHO, 1) == 200
     with frozen(gateways(node)[FIRST]):
