@@ -12,7 +12,7 @@ from recloser.actors.base import PlantActor
 from recloser.actors.envelopes import Abandon, Answer, Attempt, Retire
 from recloser.actors.host.deadlines import Deadlines
 from recloser.actors.host.watchdog import interruptible
-from recloser.actors.model.calls import reply_lost, timed_out
+from recloser.actors.model.calls import Call, Result, reply_lost, timed_out
 
 from .base import new_port
 from .host import START_HOOK_S, STOP_HOOK_S, PortHost
@@ -50,6 +50,9 @@ class LocalPort(PlantActor):
             self._exit_if_idle()
 
     def _take(self, attempt: Attempt, caller: ActorAddress) -> None:
+        if self._host.never_waits and not self._plant.host.crash_marker:  # so it needs no task, and no deadline
+            self.send(caller, Answer(attempt.id, self._result_at_once(attempt.call)))
+            return
         self._deadlines.start(attempt.id, attempt.call.deadline_ms / 1000)
         held = self._in_hand[attempt.id] = _InHand(attempt, caller)
         if self._host.is_started:
@@ -96,6 +99,13 @@ class LocalPort(PlantActor):
         if attempt.call.accepted:
             result = reply_lost("bad_reply", "the reply is unfinished at the port's `deadline_ms`")
         self._drop(attempt.id, Answer(attempt.id, result, our_fault=starved))
+
+    @interruptible
+    def _result_at_once(self, call: Call) -> Result:
+        try:
+            return checked_result(self._host.handle_at_once(call), call, self._plant.conf)
+        except BaseException as error:
+            return failure(error, call, self._port, self._plant.conf)
 
     @interruptible
     async def _serve(self, attempt: Attempt) -> None:

@@ -10,7 +10,7 @@ from attrs import define
 from ..envelopes import Attempt, Settled
 from ..model import waits
 from ..model.calls import OVER_BUDGET, TOO_MANY_REQUESTS, Call
-from ..model.entries import Reply, Retries, StepRequest
+from ..model.entries import Reply, Retries
 from ..model.headers import trace_state
 from ..model.outcomes import Completed, Error, Exchange, Failed, Outcome
 from ..model.values import Json
@@ -109,12 +109,8 @@ async def attempt(
     return Tried(spec, number, began_ms, settled, alone)
 
 
-def in_turn(scope: Scope, spec: PortSpec, request: StepRequest, work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
-    """For work that holds the request's payload in memory. A large one first waits until the port has room for it."""
-    return _after_turn(scope, spec, work) if request.is_large else work()
-
-
-async def _after_turn(scope: Scope, spec: PortSpec, work: Callable[[], Awaitable[T]]) -> T:
+async def after_turn(scope: Scope, spec: PortSpec, work: Callable[[], Awaitable[T]]) -> T:
+    """For work that holds a large request's payload in memory. It first waits until the port has room for that."""
     run = scope.run
     turns = run.services.ports.large_request_turns(spec)
     acquiring = run.loop.create_task(turns.acquire())

@@ -128,7 +128,8 @@ class _Delivery:
             elif self._retries.parked:
                 await scope.wait(waits.for_operator(port, self._retries.parked))
             elif not await attempts.wait_out_backoff(scope, spec, self._retries):
-                then = await attempts.in_turn(scope, spec, self._request, partial(self._try, spec))
+                attempt = partial(self._try, spec)
+                then = await (attempts.after_turn(scope, spec, attempt) if self._request.is_large else attempt())
                 if isinstance(then, EffectResult):
                     return self._settled(then)
                 if then:

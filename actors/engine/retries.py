@@ -33,9 +33,11 @@ async def call(scope: Scope, path: str, exchange: Exchange, request: StepRequest
             continue
         if retries and await attempts.wait_out_backoff(scope, spec, retries):
             continue
-        tried = await attempts.in_turn(
-            scope, spec, request, partial(_send, scope, spec, exchange, request, key, retries)
-        )
+        arguments = scope, spec, exchange, request, key, retries
+        if request.is_large:
+            tried = await attempts.after_turn(scope, spec, partial(_send, *arguments))
+        else:
+            tried = await _send(*arguments)
         reach("call.after_reply")
         outcome = tried.settled.outcome
         if isinstance(outcome, Completed) or (outcome.error.kind == "non_retryable" and not tried.settled.parks):

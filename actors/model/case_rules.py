@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from attrs import frozen
 
 from .cases import Abort, Case, Ending, Phase, Rewind
-from .waits import PLANNED, Wait
+from .waits import Wait
 
 AGEING_MS = 60_000
 """One level of priority is worth this much waiting, so no case starves."""

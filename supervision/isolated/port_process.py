@@ -5,7 +5,6 @@ import inspect
 import logging
 import os
 import signal
-from collections.abc import Coroutine
 from typing import Any, cast
 
 import attrs
@@ -15,7 +14,7 @@ from recloser.actors.model.store import PlantStore
 from recloser.actors.model.values import encode
 from recloser.actors.plant import Host, Plant
 from recloser.ports.base import new_port
-from recloser.ports.host import PortHost
+from recloser.ports.host import PortHost, without_loop
 from recloser.ports.results import checked_result, failure
 
 from ..conf.added_plants import AddedPlants
@@ -44,7 +43,7 @@ class IsolatedPort(ProcessActor):
         self._host: PortHost | None = None
         self._start_failure: BaseException | None = None
         try:
-            _without_loop(self._port_host().start())
+            without_loop(self._port_host().start())
         except BaseException as error:
             self._start_failure = error
         self.post(self.parent, Heartbeat(os.getpid()))
@@ -55,7 +54,7 @@ class IsolatedPort(ProcessActor):
             self.post(peer, PortReply(encode(attrs.astuple(result, recurse=False))))
         elif isinstance(envelope, Dismiss):
             if self._host:
-                _without_loop(self._host.stop())
+                without_loop(self._host.stop())
             self.die()
 
     def _answer(self, call: Call) -> Result:
@@ -64,7 +63,7 @@ class IsolatedPort(ProcessActor):
             self._start_failure = None
             if earlier:
                 raise earlier
-            return checked_result(_without_loop(self._port_host().handle(call)), call, self._plant.conf)
+            return checked_result(without_loop(self._port_host().handle(call)), call, self._plant.conf)
         except BaseException as error:
             return failure(error, call, self._name, self._plant.conf)
 
@@ -75,12 +74,3 @@ class IsolatedPort(ProcessActor):
 
     async def _finish(self, value: Any) -> Any:
         return self._runner.run(value) if inspect.iscoroutine(value) else value
-
-
-def _without_loop(work: Coroutine[Any, Any, Any]) -> Any:
-    """The result of a coroutine that never has to wait."""
-    try:
-        work.send(None)
-    except StopIteration as end:
-        return end.value
-    raise RuntimeError("the coroutine waited")
