@@ -31,7 +31,7 @@ from .scheduler.waker import Waker
 
 log = logging.getLogger("recloser")
 
-LEASES_PER_TURN = 16
+LEASES_PER_TURN = 32
 """A plant whose cases end at once, as behind an open breaker, would otherwise fill each turn of the worker's loop."""
 KEPT_CASES = 512
 """So many new cases stay in memory until they are leased. The first few keep their parsed input, if that is small."""

@@ -14,6 +14,7 @@ from ..settings.conf_errors import unknown
 from . import checks
 from .functions import Functions, LenientFunctions
 from .likely_mistakes import literal_value, literals, nodes, refuse_likely_mistakes, root_reads
+from .paths import reader_of
 
 ROOTS = ("body", "headers", "vars", "plant", "case")
 
@@ -49,10 +50,11 @@ class Expression:
         if not lenient:
             self._tree = _checked(text, self._tree, roots)
         self._condition: Json = self._tree if lenient else checks.condition(self._tree)
+        self._reader = reader_of(self._tree, roots)
 
     def __call__(self, source: object) -> Json:
         """`source` has an attribute for each root name, as an `Exchange` does."""
-        return self._value(self._tree, source)
+        return self._reader(source) if self._reader else self._value(self._tree, source)
 
     def _value(self, tree: Json, source: object) -> Json:
         roots = {}

@@ -58,12 +58,10 @@ class Filed:
     """What the store's indexes say of a case."""
 
     state: State
-    rank: int
     parked: bool
-    due_ms: int
-    topics: Sequence[str]
-    outage: Sequence[str]
     met_outage: bool
+    indexes: list[bytes]
+    """Those beside its state's, as the store names them."""
 
 
 @define

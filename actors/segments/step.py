@@ -24,6 +24,11 @@ async def outcome_of(step: Step, exchange: Exchange, context: StepContext, path:
         outcome = await step.run(exchange, context, path)
     except StepError as error:
         outcome = Failed(error.error)
+    return _with_marks_of(exchange, outcome)
+
+
+def _with_marks_of(exchange: Exchange, outcome: Outcome) -> Outcome:
+    """A failure has no exchange of its own to bear them."""
     return marked(outcome, exchange.degraded) if type(outcome) is Failed else outcome
 
 
@@ -36,9 +41,12 @@ class Steps(Step):
     async def run(self, exchange: Exchange, context: StepContext, path: str) -> Outcome:
         outcome: Outcome | None = None
         for index, step in enumerate(self.steps):
-            outcome = await outcome_of(step, exchange, context, f"{path}.{index}" if path else str(index))
+            try:
+                outcome = await step.run(exchange, context, f"{path}.{index}" if path else str(index))
+            except StepError as error:
+                outcome = Failed(error.error)
             if type(outcome) is not Completed:
-                break
+                return _with_marks_of(exchange, outcome)
             exchange = outcome.exchange
         return outcome or Completed(exchange)
 

@@ -139,39 +139,35 @@ class LmdbCases:
         if new:
             count(counts, new, case.size, 1)
             put(self._plant + keys.state_tag(new.state) + name, _state_value(new, case))
-        before = _other_indexes(old) if old else []
-        after = _other_indexes(new) if new else []
-        for index in before:
-            if index not in after:
-                put(self._plant + index + name, None)
-        for index in after:
-            if index not in before:
-                put(self._plant + index + name, NOTHING)
+        before = old.indexes if old else []
+        after = new.indexes if new else []
+        if before != after:
+            for index in before:
+                if index not in after:
+                    put(self._plant + index + name, None)
+            for index in after:
+                if index not in before:
+                    put(self._plant + index + name, NOTHING)
 
 
 def filing(case: Case) -> Filed:
-    if not case.waits:
-        return Filed(case.state, case.rank, False, 0, (), tuple(case.awaited_ports), case.met_outage)
-    topics = tuple(wait.topic for wait in case.waits if wait.kind not in PLANNED)
-    return Filed(case.state, case.rank, case.parked, case.due_ms, topics, (), case.met_outage)
+    """An index is named by the part of its key between the plant and the case's id."""
+    indexes = [keys.READY + case.rank.to_bytes(8)] if case.rank else []
+    is_parked = False
+    if case.waits:
+        is_parked = case.parked
+        if is_parked:
+            indexes.append(keys.state_tag("parked"))
+        if due_ms := case.due_ms:
+            indexes.append(keys.TIMER + due_ms.to_bytes(8))
+        indexes += (keys.WAITING + keys.short(wait.topic) for wait in case.waits if wait.kind not in PLANNED)
+    elif case.ending and case.ending.outage:
+        indexes += (keys.OUTAGE + keys.short(port) for port in case.awaited_ports)
+    return Filed(case.state, is_parked, case.met_outage, indexes)
 
 
 def index_keys(plant: bytes, filed: Filed, case_id: str) -> list[bytes]:
-    return [plant + index + case_id.encode() for index in (keys.state_tag(filed.state), *_other_indexes(filed))]
-
-
-def _other_indexes(filed: Filed) -> list[bytes]:
-    """Those beside its state's, each as the part of the key between the plant and the case's id."""
-    found = [keys.READY + filed.rank.to_bytes(8)] if filed.rank else []
-    if filed.parked:
-        found.append(keys.state_tag("parked"))
-    if filed.due_ms:
-        found.append(keys.TIMER + filed.due_ms.to_bytes(8))
-    for topic in filed.topics:
-        found.append(keys.WAITING + keys.short(topic))
-    for port in filed.outage:
-        found.append(keys.OUTAGE + keys.short(port))
-    return found
+    return [plant + index + case_id.encode() for index in (keys.state_tag(filed.state), *filed.indexes)]
 
 
 def index_entries(plant: bytes, filed: Filed, case: Case) -> Iterator[tuple[bytes, bytes]]:
@@ -182,7 +178,7 @@ def index_entries(plant: bytes, filed: Filed, case: Case) -> Iterator[tuple[byte
 
 
 def _state_value(filed: Filed, case: Case) -> bytes:
-    return _outline(case) if filed.outage or not case.is_final else NOTHING
+    return _outline(case) if filed.indexes or case.phase != "final" else NOTHING
 
 
 def _outline(case: Case) -> bytes:

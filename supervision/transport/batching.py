@@ -1,10 +1,10 @@
 """How long a frame or a commit waits for more to go with it. Each costs about as much as a whole case."""
 
-PER_REQUEST_S = 80e-6
+PER_REQUEST_S = 120e-6
 PER_BATCHED_S = 500e-6
 SHORTEST_S = 0.001
 """The loop's timers are no finer."""
-LONGEST_S = 0.012
+LONGEST_S = 0.02
 
 
 def linger_s(in_hand: int, last_batch: int) -> float:
