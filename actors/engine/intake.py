@@ -17,7 +17,7 @@ from ..model.headers import trace_id
 from ..model.outcomes import Exchange, Origin, StepError, at_time
 from ..model.refusals import bad_input
 from ..model.store import Damaged
-from ..model.values import BadValue, Json, digest, encode, over_limit, parse, settle
+from ..model.values import BadValue, Encoded, Json, digest, encode, over_limit, parse, settle
 from ..plant import Plant
 from ..route import Route
 from ..settings.conf_errors import unknown
@@ -70,7 +70,8 @@ def accept(plant: Plant, route_name: str, item: Item, headers: dict[str, str], p
         return Receipt(sent_before)
     try:
         body, text = _body(plant, route, item.data, headers)
-        exchange = Exchange(body, {}, (), Origin(item.case_id, route.name, headers, plant.conf.settings))
+        origin = Origin(item.case_id, route.name, headers, plant.conf.settings, input=Encoded(body, text))
+        exchange = Exchange(body, {}, (), origin)
         if route.reads_time:
             exchange = at_time(exchange, plant.host.clock.wall_ms())
         as_written = key_of(route.key, exchange) if route.key else item.key

@@ -7,7 +7,7 @@ from attrs import asdict, evolve, field, frozen
 
 from .durations import iso_time
 from .errors import RecloserError
-from .values import Json
+from .values import Encoded, Json
 
 Marks: TypeAlias = tuple[str, ...]
 
@@ -34,6 +34,8 @@ class Origin:
     """Set for a step that reads `case.now`."""
     index: int | None = None
     """Set within a loop, and within a split that may read `case.index`."""
+    input: Encoded | None = field(default=None, eq=False, repr=False)
+    """The case's input, for as long as the text that was stored is at hand."""
 
 
 @frozen

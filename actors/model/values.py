@@ -22,6 +22,7 @@ _NEGATIVE_EXPONENT = b"0e-"
 """It is quicker to look for than a tiny number."""
 _TINY_NUMBER = b"0e-000"
 _ALL_BUT_NUMBERS = bytes(set(range(256)) - set(b"0123456789.,"))
+_FEW_ITEMS = 8
 _NOT_JSON = {
     ("NaN", "Infinity", "-Infinity"): "NaN or Infinity (send null, or leave the field out)",
     ("//", "/*", "#"): "a comment",
@@ -52,6 +53,27 @@ def encode(value: Json) -> bytes:
         return orjson.dumps(value, _digits)
     except orjson.JSONEncodeError as error:
         return _with_long_integers(value, error, _digits)
+
+
+class Encoded:
+    """A value that nobody changes, with its text. Where it is passed on as it is, it need not be written again."""
+
+    __slots__ = ("_text", "_value")
+
+    def __init__(self, value: Json, text: bytes) -> None:
+        self._value = value
+        self._text = orjson.Fragment(text)
+
+    def encode_within(self, value: Json) -> bytes:
+        """As `encode`. It looks for its own value at the top, and among the items of a short list or map."""
+        own = self._value
+        if value is own:
+            value = self._text
+        elif type(value) is list and len(value) <= _FEW_ITEMS:
+            value = [self._text if item is own else item for item in value]
+        elif type(value) is dict and len(value) <= _FEW_ITEMS:
+            value = {name: self._text if item is own else item for name, item in value.items()}
+        return encode(value)
 
 
 def decode(data: bytes) -> Json:

@@ -41,7 +41,9 @@ class To(Step):
 
     def _request(self, exchange: Exchange, context: StepContext) -> StepRequest:
         def payload() -> bytes:
-            return encode(self.body(exchange) if self.body else exchange.body)
+            value = self.body(exchange) if self.body else exchange.body
+            known = exchange.origin.input
+            return known.encode_within(value) if known else encode(value)
 
         key = _as_header(by_value(key_of(self.key, exchange), self.key)) if self.key else ""
         try:
