@@ -33,6 +33,8 @@ log = logging.getLogger("recloser")
 
 LEASES_PER_TURN = 32
 """A plant whose cases end at once, as behind an open breaker, would otherwise fill each turn of the worker's loop."""
+BACKLOG_WEIGHT = 8
+"""A case that has waited on disk counts as this many, since there may be very many more, and none is in a hurry."""
 KEPT_CASES = 512
 """So many new cases stay in memory until they are leased. The first few keep their parsed input, if that is small."""
 KEPT_INPUTS = 64
@@ -152,7 +154,7 @@ class CaseRunner(PlantActor):
     def _lease(self, case: Case, accepted: Accepted | None) -> None:
         if not self._leased:
             self._loop.call_soon(self._next_turn)
-        self._leased += 1
+        self._leased += 1 if accepted else BACKLOG_WEIGHT
         run = self._runs[case.id] = Run(self._plant, case, self._services, is_new=accepted is not None)
         run.start = accepted.start if accepted else None
         run.task = self._loop.create_task(self._drive(run))

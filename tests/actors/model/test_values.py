@@ -10,7 +10,7 @@ import msgpack
 import pytest
 from hypothesis import given
 
-from recloser.actors.model.values import BadValue, copy, decode, digest, encode, parse, settle, snapshot
+from recloser.actors.model.values import BadValue, Encoded, copy, decode, digest, encode, parse, settle, snapshot
 from recloser.ports.store.packing import pack, unpack
 from tests.harness.json_text import JSON_TEXT, exactly
 
@@ -102,3 +102,11 @@ def test_a_digest_tells_long_numbers_apart_and_that_of_other_values_is_as_the_le
 def test_other_values_are_packed_as_plain_msgpack():
     value = {"a": (1, [2.5, None, True], b"x"), "b": Counter("aab"), "c": [HTTPStatus.OK, HTTPMethod.GET, 2**64 - 1]}
     assert pack(value) == msgpack.packb(value)
+
+
+@pytest.mark.parametrize(
+    "around", [lambda v: v, lambda v: [v, 1], lambda v: {"a": v}, lambda v: [[v]], lambda v: [v] * 20, lambda v: [{}]]
+)
+def test_a_value_whose_text_is_known_is_written_as_any_other(around):
+    value = parse(b'{"cents": 2500000000.00000001, "items": []}', 10)
+    assert Encoded(value, encode(value)).encode_within(around(value)) == encode(around(value))
