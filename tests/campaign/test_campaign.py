@@ -19,7 +19,8 @@ def test_no_promise_breaks_under_every_kind_of_fault(tmp_path):
 
 
 def test_the_check_fails_without_the_commit_before_a_side_effect(tmp_path):
-    report = Campaign(tmp_path, seed=1, skip_commit=True).run(cases=600, kills=12, harms={"kill_worker_after_send": 1})
+    """A kill shows it only if no other commit came in between, which is about one time in four."""
+    report = Campaign(tmp_path, seed=1, skip_commit=True).run(cases=1800, kills=36, harms={"kill_worker_after_send": 1})
     assert report["broken"]["second_body"] > 0
 
 
