@@ -211,7 +211,7 @@ class StepContext:
     @property
     def is_cut_short(self) -> bool:
         """Whether the case is aborted, or the time of a loop around the step has run out."""
-        if self._run.case.abort and not self._scope.unwinding:
+        if self._run.case.abort and (self._run.abandoned_in_finally or not self._scope.unwinding):
             return True
         return any(timeout.expired and timeout.runs_finally for timeout in self._scope.timeouts)
 

@@ -33,6 +33,7 @@ async def send(
     if result is None:
         result = await _Delivery(scope, path, exchange, request, key, needs_reply).settle()
     if result.source == "operator" and result.code == ABANDONED:
+        scope.run.abandoned_in_finally |= scope.unwinding
         raise Aborted
     if scope.commits and result.kind == "ok":
         scope.commits.note(commits.effect_key(request.subject, request.key), is_own=result.source != "ledger")

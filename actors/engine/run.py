@@ -111,6 +111,8 @@ class Run:
         self.put_off_finally = False
         """Some `finally` was passed over, since the failure before it may yet be waited out."""
         self.has_diverged = False
+        self.abandoned_in_finally = False
+        """A side effect within a `finally` was given up, which cuts the steps around it short too."""
         self.delivering: set[str] = set()
         """The paths of the side effects that this run has reached, and that are not settled."""
         self.sending: set[str] = set()

@@ -59,6 +59,15 @@ def test_a_finally_that_refunded_because_of_the_failure_bars_a_plain_redrive(sta
     assert sent(rehearsal) == ["sink_refund", "sink_ship"]
 
 
+def test_a_forced_cancel_of_a_side_effect_within_a_finally_runs_the_finally_around_that_one(stage):
+    inner = do_try(to("sink_ship"), final=to("sink_release"))
+    rehearsal = stage([do_try(to("look"), final=[inner])], SINKS | {"look": echo, "sink_ship": DOWN})
+    case = rehearsal.submit("main", 1)
+    rehearsal.advance(100)
+    assert rehearsal.ask("cancel", case_id=case.case_id, force=True)["state"] == "cancelled"
+    assert bodies(rehearsal, "sink_release") == [1]
+
+
 def test_a_cancel_in_an_outage_runs_the_finally_of_every_item(stage):
     rehearsal = stage([split([do_try(to("look"), final=to("sink_release"))])], SINKS | {"look": DOWN})
     case = rehearsal.submit("main", [1, 2, 3])
